@@ -39,9 +39,10 @@ pub mod engine {
     /// What a [`Gateway`](crate::Gateway) takes and returns.
     pub mod gateway {
         pub use stipule_contracts::Schema;
+        pub use stipule_contracts::file::FileRef;
         pub use stipule_engine::gateway::{
-            Attachment, DeltaSink, ErrorClass, Finish, Gateway, GatewayError, Message, NativeTurn,
-            Reply, Request, Role, Tokens, Tool, ToolCall, TurnContext,
+            DeltaSink, ErrorClass, Finish, Gateway, GatewayError, Message, NativeTurn, Reply,
+            Request, Role, Tokens, Tool, ToolCall, TurnContext,
         };
     }
 

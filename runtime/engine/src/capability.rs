@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::Value;
 
+use crate::files::CallFiles;
 use crate::skill_context::SkillContext;
 
 /// An adapter for something that a step or a model can call.
@@ -50,6 +51,8 @@ pub struct Envelope<'a> {
     pub traceparent: Option<&'a str>,
     /// How long the call may take before it is abandoned.
     pub time_limit: Option<Duration>,
+    /// Opens the files in the arguments, and stores those for the result.
+    pub files: Option<&'a CallFiles>,
     /// The skills of the step that makes the call. Only the runtime's own adapters get them.
     #[doc(hidden)]
     pub skills: Option<&'a SkillContext>,

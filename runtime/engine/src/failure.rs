@@ -4,6 +4,7 @@ use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use stipule_contracts::Digest;
 use stipule_plan::expression::EvalError;
 
 use crate::Path;
@@ -24,6 +25,9 @@ pub struct Failure {
     /// Whether the provider could not be used at all, which says nothing about the skill.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_outage: bool,
+    /// The file whose text an expression needs. Such a failure is never recorded.
+    #[serde(skip)]
+    pub(crate) unread_file: Option<Box<Digest>>,
 }
 
 /// The kinds of failure that programs can tell apart.
@@ -66,6 +70,7 @@ impl Failure {
             step: None,
             by_decision: false,
             is_outage: false,
+            unread_file: None,
         }
     }
 
@@ -108,7 +113,11 @@ impl From<EvalError> for Failure {
             EvalError::Limit(_) => FailureKind::Limit,
             _ => FailureKind::Expression,
         };
-        Self::new(kind, error.to_string())
+        let mut failure = Self::new(kind, error.to_string());
+        if let EvalError::FileNotRead(digest) = error {
+            failure.unread_file = Some(Box::new(digest));
+        }
+        failure
     }
 }
 

@@ -31,6 +31,7 @@ pub mod event;
 #[expect(clippy::disallowed_methods, reason = "it reads the clock")]
 mod executor;
 mod failure;
+pub mod files;
 pub mod gateway;
 pub mod guidance;
 mod ledger;

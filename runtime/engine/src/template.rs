@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use stipule_contracts::file::FileRef;
 use stipule_contracts::skill::FileContents;
 use stipule_contracts::{Digest, SkillId, SkillRef};
 use stipule_plan::policy::Principal;
@@ -102,6 +103,7 @@ impl RunTemplate {
             skills,
             workflows,
             input: Value::Null,
+            files: Vec::new(),
             principal,
             runtime_version: RUNTIME_VERSION.to_owned(),
             forced_model,
@@ -124,7 +126,8 @@ impl RunTemplate {
         self
     }
 
-    /// Makes a run with a new id.
+    /// Makes a run with a new id. It holds each file in `input`, so the caller must have stored
+    /// those, and must have refused any that its own caller has only named.
     pub fn instantiate(&self, input: Value, key: Option<Digest>) -> PendingRun {
         PendingRun {
             header: self.header_for(RunId::new(Timestamp::now()), input),
@@ -139,6 +142,7 @@ impl RunTemplate {
     pub fn fork(&self, parent: &RunState, kept: &[&str]) -> PendingRun {
         let mut fork = self.instantiate(parent.header.input.clone(), None);
         fork.header.parent = Some(parent.header.id.clone());
+        fork.header.files = parent.files.iter().cloned().collect();
         if let Some(language) = &parent.language
             && kept.contains(&language.step.top_step())
         {
@@ -167,6 +171,7 @@ impl RunTemplate {
     pub fn header_for(&self, id: RunId, input: Value) -> RunHeader {
         RunHeader {
             id,
+            files: FileRef::all_in(&input),
             input,
             ..self.header.clone()
         }

@@ -110,12 +110,17 @@ impl World {
                 ..
             } => {
                 let result = self.call(&port, idempotency_key);
-                Signal::CallFinished { path, result }
+                Signal::CallFinished {
+                    path,
+                    result,
+                    files: Vec::new(),
+                }
             }
             Effect::Resolve { path, args, .. } => Signal::ArgsResolved {
                 path,
                 args: Ok(args),
             },
+            Effect::ReadText(_) => panic!("the workflow has no files"),
             Effect::Wake { path, at } => Signal::TimerFired { path, at },
         }
     }

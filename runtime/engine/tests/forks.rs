@@ -170,7 +170,11 @@ impl Family {
                         Ok(json!({}))
                     }
                 };
-                Signal::CallFinished { path, result }
+                Signal::CallFinished {
+                    path,
+                    result,
+                    files: Vec::new(),
+                }
             }
             Effect::Wake { path, at } => Signal::TimerFired { path, at },
             other => panic!("{other:?} is not expected"),

@@ -16,7 +16,7 @@ use stipule_source::{Code, Diagnostic, Report};
 
 use crate::Briefing;
 use crate::built_in::PROMPT;
-use crate::expression::{EvalError, Expression, Formula, Template, TypeEnv, With};
+use crate::expression::{EvalError, Expression, Formula, Scope, Template, TypeEnv, With};
 
 /// Skills that are written for other agents call their own folder by these names.
 pub const FOLDER_PLACEHOLDERS: [&str; 2] = ["{baseDir}", "${CLAUDE_SKILL_DIR}"];
@@ -99,9 +99,10 @@ impl Prepared {
     }
 
     /// Renders the skill's `prompt`, if it has one. `gathered` has the results of its context
-    /// calls.
+    /// calls, and `files` has the texts of files.
     pub fn render(
         &self,
+        files: &dyn Scope,
         input: &Value,
         gathered: &Map<String, Value>,
     ) -> Result<Option<String>, EvalError> {
@@ -119,7 +120,7 @@ impl Prepared {
         }
         let context = Value::Object(context);
 
-        let scope = With(&Value::Null, "input", input);
+        let scope = With(files, "input", input);
         let scope = With(&scope, "context", &context);
         prompt.render(&scope).map(Some)
     }
@@ -302,7 +303,7 @@ impl Prepared {
     fn example_question(&self, input: &Value) -> Result<String, EvalError> {
         // An example has no results of calls to put into the prompt.
         if self.context_calls.is_empty()
-            && let Some(rendered) = self.render(input, &Map::new())?
+            && let Some(rendered) = self.render(&Value::Null, input, &Map::new())?
         {
             return Ok(rendered);
         }

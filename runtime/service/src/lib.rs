@@ -26,6 +26,7 @@ mod chat;
 mod doctor;
 mod evals;
 mod feedback;
+mod files;
 mod history;
 mod json_lines;
 mod loader;

@@ -16,6 +16,7 @@ use crate::evals::cases::Evals;
 use crate::evals::harness::HarnessFactory;
 use crate::evals::replay::Replays;
 use crate::feedback::Scores;
+use crate::files::stored::StoredFiles;
 use crate::history::approvers::ApproverSources;
 use crate::history::decisions::Decisions;
 use crate::history::runs::History;
@@ -63,6 +64,7 @@ impl Services {
         };
         let mut adapters = Adapters::default();
         adapters.set_published_skills(Arc::new(drivers.backend.clone()));
+        adapters.set_files(Arc::new(StoredFiles::new(drivers.backend.clone())));
 
         Self {
             loader: WorkspaceLoader::Live { dir, notifier },

@@ -7,7 +7,7 @@ use stipule_source::yaml::{Kind, Node, Read};
 use stipule_source::{Code, Diagnostic, Files, has_extension};
 
 use super::bundle::{Bundle, SourceMap};
-use super::{Schema, Violation, mistakes, nullable};
+use super::{Schema, Violation, file, mistakes, nullable};
 
 const EXTENSIONS: &[&str] = &["json", "yaml", "yml"];
 /// The folder that holds the schemas that are referred to by name.
@@ -120,6 +120,7 @@ fn compile(node: Node, file: Option<&Path>, folder: &Path, files: &Files) -> Rea
 
     // A stored schema keeps the meaning that it was stored with.
     if !is_stored {
+        file::rewrite_all(&mut document, &source_map)?;
         mistakes::check(&document, &source_map)?;
         nullable::rewrite_all(&mut document);
     }

@@ -10,6 +10,7 @@ mod bundle;
 mod compare;
 pub(crate) mod conjunction;
 mod defaults;
+mod file;
 mod integers;
 mod kinds;
 mod lint;

@@ -264,6 +264,6 @@ fn trace_effect(effect: &Effect, trace: &mut dyn Trace) -> Option<String> {
             None
         }
         Effect::Call { path, .. } => trace.traceparent(path),
-        Effect::Resolve { .. } | Effect::Wake { .. } => None,
+        Effect::Resolve { .. } | Effect::ReadText(_) | Effect::Wake { .. } => None,
     }
 }

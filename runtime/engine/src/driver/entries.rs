@@ -1,6 +1,8 @@
 //! Passing messages from the store to the machine, and decisions from the machine to the store.
 
-use crate::event::{self, Event};
+use stipule_contracts::Digest;
+
+use crate::event::{self, Event, Fact};
 use crate::store::{Entry, InboxMessage, StoreError};
 use crate::{Machine, RunState, Signal, Status, Timestamp, Transition};
 
@@ -33,9 +35,24 @@ pub(super) fn events_entry(
     let mut entry = status_entry(state, status);
     if !events.is_empty() {
         entry.events = Some(event::encode(events)?);
+        entry.blobs = files_in(events);
     }
     entry.read_up_to = answered.last().map(|message| message.number);
     Ok(entry)
+}
+
+/// Returns the digest of each file that the run gets with these events.
+pub(super) fn files_in(events: &[Event]) -> Vec<Digest> {
+    let mut digests = Vec::new();
+    for event in events {
+        let files = match &event.fact {
+            Fact::Admitted(header) => &header.files,
+            Fact::FilesAdded(files) => files,
+            _ => continue,
+        };
+        digests.extend(files.iter().map(|file| file.digest.clone()));
+    }
+    digests
 }
 
 /// Returns an entry that releases a run unchanged, with the status that its log gives it.

@@ -76,6 +76,7 @@ impl Driver {
 
         let mut entry = Entry::of(rehearsal.status);
         entry.events = Some(event::encode(&rehearsal.events)?);
+        entry.blobs = super::entries::files_in(&rehearsal.events);
         if let Some(candidate) = rehearsal.measure()
             && let Some(pair) = pair(shadow.sample, &id, candidate)
         {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use stipule_contracts::file::FileRef;
 use stipule_contracts::{Digest, SkillId, Version};
 use stipule_plan::policy::Principal;
 use stipule_plan::{Arm, VersionChoice};
@@ -37,6 +38,9 @@ pub struct RunHeader {
     pub workflows: Vec<(String, Digest)>,
     /// The run's input as it was given.
     pub input: Value,
+    /// The files that the run holds from its start: those of its input, and a fork's parent's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<FileRef>,
     /// The principal that the run acts for.
     pub principal: Principal,
     /// The version of stipule that started the run.

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use stipule_contracts::Digest;
+use stipule_contracts::file::FileRef;
 use stipule_plan::ModelId;
 use stipule_rollout::Assignment;
 
@@ -65,6 +66,8 @@ pub enum Fact {
     Forked(RunId),
     /// A rollout has decided which version of a skill the run gets.
     Assigned(Box<Assignment>),
+    /// A call has returned these files, which the run now holds.
+    FilesAdded(Vec<FileRef>),
 
     // Facts about a step, an item or a round.
     /// The step is skipped, because its `when` is false.

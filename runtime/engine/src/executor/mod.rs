@@ -4,6 +4,7 @@
 //! error, but never a prompt, an input, a result or an error's message, which may quote any of
 //! those.
 
+mod attachments;
 mod cache;
 mod call;
 mod guard;
@@ -22,7 +23,8 @@ use std::time::Duration;
 use self::meter::Meter;
 pub use self::model::{Model, ModelParams};
 pub use self::price::{Price, Rates};
-use crate::capability::Envelope;
+use crate::capability::{CallError, Envelope};
+use crate::files::{CallFiles, FileService};
 use crate::store::AnswerCache;
 use crate::{Capability, Effect, Observer, Signal, Timestamp};
 
@@ -36,6 +38,8 @@ pub struct Executor {
     pub models: HashMap<String, Arc<Model>>,
     /// The capabilities, by their names in the project.
     pub capabilities: HashMap<String, Binding>,
+    /// Where the bytes of files are kept.
+    pub files: Option<Arc<dyn FileService>>,
 }
 
 /// The adapter that a capability is bound to.
@@ -77,15 +81,38 @@ impl Executor {
                 idempotency_key,
                 deadline,
                 skills,
+                files,
             } => {
+                let files = CallFiles::new(self.files.clone(), files);
                 let envelope = Envelope {
                     idempotency_key: idempotency_key.as_deref(),
                     traceparent: traceparent.as_deref(),
                     time_limit: deadline.map(time_until),
+                    files: Some(&files),
                     skills: skills.as_deref(),
                 };
-                let result = self.call(&path, &port, envelope).await;
-                Signal::CallFinished { path, result }
+                let mut result = self.call(&path, &port, envelope).await;
+
+                // The call has been made, so a file that cannot be stored leaves a write in doubt.
+                if let Ok(value) = &mut result
+                    && let Err(cause) = Box::pin(files.add_inline(value)).await
+                {
+                    result = Err(CallError::Unknown(cause));
+                }
+                let files = files.into_added();
+                Signal::CallFinished {
+                    path,
+                    result,
+                    files,
+                }
+            }
+            Effect::ReadText(file) => {
+                let text = match &self.files {
+                    Some(files) => files.text(&file).await,
+                    None => Err("there is no store for files".to_owned()),
+                };
+                let digest = file.digest;
+                Signal::TextRead { digest, text }
             }
             Effect::Resolve {
                 path,

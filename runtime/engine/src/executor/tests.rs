@@ -5,12 +5,14 @@ use std::sync::Mutex;
 use async_trait::async_trait;
 use serde_json::json;
 use stipule_contracts::Digest;
+use stipule_contracts::file::FileRef;
 use stipule_plan::ModelId;
 use tokio::sync::Notify;
 
 use super::cache::cache_key;
 use super::*;
-use crate::gateway::{Attachment, GatewayError, Message, Reply, Request, Role, ToolCall};
+use crate::files::FileService;
+use crate::gateway::{GatewayError, Message, Reply, Request, Role, ToolCall};
 use crate::{Allowance, Failure, FailureKind, Gateway, Path, Progress, Turn, TurnResult};
 
 /// A gateway that takes PNG images, and streams its answer in two pieces.
@@ -40,6 +42,24 @@ impl Gateway for StreamingGateway {
     }
 }
 
+/// A store in which every file holds its own name.
+struct NamedFiles;
+
+#[async_trait]
+impl FileService for NamedFiles {
+    async fn add(&self, _: &str, _: Vec<u8>) -> Result<FileRef, String> {
+        Err("a turn adds no file".to_owned())
+    }
+
+    async fn read(&self, file: &FileRef) -> Result<Arc<Vec<u8>>, String> {
+        Ok(Arc::new(file.name.clone().into_bytes()))
+    }
+
+    async fn text(&self, file: &FileRef) -> Result<Arc<str>, String> {
+        Ok(file.name.as_str().into())
+    }
+}
+
 /// One model behind an executor, with the deltas that an observer has received from it.
 #[derive(Clone, Default)]
 struct Harness {
@@ -57,7 +77,10 @@ impl Harness {
             identity: model_identity(),
         };
         let model = Model::new(self.gateway.clone(), config);
-        let mut executor = Executor::default();
+        let mut executor = Executor {
+            files: Some(Arc::new(NamedFiles)),
+            ..Executor::default()
+        };
         executor.models.insert("m".to_owned(), Arc::new(model));
 
         let harness = self.clone();
@@ -114,7 +137,7 @@ fn model_identity() -> Digest {
 }
 
 fn message_with_file(media_type: &str, content: &str) -> Message {
-    let attachment = Attachment {
+    let attachment = FileRef {
         digest: Digest::of(&json!(content)),
         name: "scan".to_owned(),
         media_type: media_type.to_owned(),
@@ -145,20 +168,35 @@ async fn an_attachment_that_the_gateway_accepts_reaches_it() {
     harness.ask(message.clone()).await.unwrap();
 
     let requests = harness.gateway.requests.lock().unwrap();
+    assert_eq!(*requests[0].files[&message.attachments[0].digest], b"scan");
     assert_eq!(requests[0].messages, [message]);
+}
+
+#[tokio::test]
+async fn a_pdf_that_the_gateway_does_not_accept_goes_as_its_text() {
+    let harness = Harness::default();
+
+    harness
+        .ask(message_with_file("application/pdf", "pages"))
+        .await
+        .unwrap();
+
+    let requests = harness.gateway.requests.lock().unwrap();
+    let expected = Role::User.message("Read this.\n\n<file name=\"scan\">\nscan\n</file>");
+    assert_eq!(requests[0].messages, [expected]);
 }
 
 #[tokio::test]
 async fn any_other_attachment_fails_the_turn_before_a_request_is_sent() {
     let harness = Harness::default();
-    let message = message_with_file("application/pdf", "pages");
+    let message = message_with_file("application/zip", "pages");
 
     let failure = harness.ask(message).await.unwrap_err();
 
     assert_eq!(failure.kind, FailureKind::InvalidInput);
     assert_eq!(
         failure.message,
-        "the model `m` does not accept `scan`, whose type is application/pdf"
+        "the model `m` cannot take `scan`, whose type is application/zip"
     );
     assert!(!failure.is_outage);
     assert!(harness.gateway.requests.lock().unwrap().is_empty());

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tracing::{Instrument, debug, debug_span, warn};
 
+use super::attachments::Attacher;
 use super::cache::{ResponseCache, cache_key};
 use super::guard::{Guarded, PANIC_HINT, guard};
 use super::meter::Meter;
@@ -132,10 +133,9 @@ impl Executor {
             let message = format!("the model `{}` has no gateway", call.name);
             return Err(GatewayError::mistaken(message));
         };
-        check_attachments(model, call)?;
 
         let Some(cache) = cache else {
-            return model.ask(call).await;
+            return self.send_with_files(model, call).await;
         };
         let key = cache_key(&model.params.identity, call.request);
         if let Some(reply) = cache.get(&key).await {
@@ -149,31 +149,26 @@ impl Executor {
         }
 
         debug!(model = call.name, %key, "the response cache has no answer");
-        let result = model.ask(call).await?;
+        let result = self.send_with_files(model, call).await?;
         cache.put(&key, call.request, &result.reply).await;
         Ok(result)
     }
-}
 
-/// Refuses a request that has an attachment which the gateway could only drop.
-fn check_attachments(model: &Model, call: &ModelCall<'_>) -> Result<(), GatewayError> {
-    let messages = call.request.messages.iter();
-    let mut attachments = messages.flat_map(|message| &message.attachments);
-    let Some(refused) = attachments.find(|file| !model.gateway.accepts(&file.media_type)) else {
-        return Ok(());
-    };
-
-    let message = format!(
-        "the model `{}` does not accept `{}`, whose type is {}",
-        call.name, refused.name, refused.media_type
-    );
-    Err(GatewayError {
-        kind: FailureKind::InvalidInput,
-        message,
-        advice: None,
-        class: ErrorClass::Rejected,
-        is_unanswered: false,
-    })
+    /// The cache knows a file by its digest, so its bytes are read only here.
+    async fn send_with_files(
+        &self,
+        model: &Model,
+        call: &ModelCall<'_>,
+    ) -> Result<TurnResult, GatewayError> {
+        let attacher = Attacher {
+            model: call.name,
+            gateway: &*model.gateway,
+            files: self.files.as_deref(),
+        };
+        let with_files = Box::pin(attacher.prepare(call.request)).await?;
+        let request = with_files.as_ref().unwrap_or(call.request);
+        model.ask(&ModelCall { request, ..*call }).await
+    }
 }
 
 fn report_fallback(call: &ModelCall<'_>, error: &GatewayError) {

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use stipule_contracts::Digest;
+use stipule_contracts::file::FileRef;
 
 use crate::serialization::{group_unit_variants, is_default};
 
@@ -15,10 +15,8 @@ pub struct Message {
     /// The text of the message.
     pub content: String,
     /// The files that go with the text.
-    // No workflow can attach a file, so the API does not document this field.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(skip)]
-    pub attachments: Vec<Attachment>,
+    pub attachments: Vec<FileRef>,
     /// The tools that the model calls in this message.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<ToolCall>,
@@ -61,19 +59,6 @@ impl Role {
             native: None,
         }
     }
-}
-
-/// A reference to a stored blob that goes with a message. The bytes stay out of the run's log.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Attachment {
-    /// The digest under which the store keeps the bytes.
-    pub digest: Digest,
-    /// The name of the file.
-    pub name: String,
-    /// The media type of the content, such as `image/png`.
-    pub media_type: String,
-    /// The size of the content in bytes.
-    pub bytes: u64,
 }
 
 /// A model's request to call a tool.

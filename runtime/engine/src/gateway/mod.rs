@@ -4,15 +4,18 @@ mod context;
 mod error;
 mod message;
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use stipule_contracts::Schema;
+use stipule_contracts::{Digest, Schema};
 
 pub use self::context::{DeltaSink, DeltaSource, TurnContext};
 pub use self::error::{ErrorClass, GatewayError};
-pub use self::message::{Attachment, Message, NativeTurn, Role, ToolCall};
+pub use self::message::{Message, NativeTurn, Role, ToolCall};
 use crate::serialization::{group_unit_variants, is_default};
 
 /// An adapter for one provider's protocol.
@@ -24,9 +27,10 @@ pub trait Gateway: Send + Sync {
     /// Asks the model for one turn. Dropping the future abandons the turn.
     async fn complete(&self, request: &Request) -> Result<Reply, GatewayError>;
 
-    /// Returns whether the gateway can send an [`Attachment`] of this media type to its model.
+    /// Returns whether the gateway can send a file of this media type to its model.
     ///
-    /// The engine fails a turn that has any other attachment, so a gateway never has to drop one.
+    /// The engine puts the text of any other file into its message, or else fails the turn. So a
+    /// gateway never has to drop a file. It is not asked about text files.
     fn accepts(&self, _media_type: &str) -> bool {
         false
     }
@@ -45,6 +49,8 @@ pub struct Request {
     /// The conversation. It starts with a user's message, and ends with a user's message, a tool's
     /// result, or a turn that is paused.
     pub messages: Vec<Message>,
+    /// The bytes of the messages' attachments, by their digests.
+    pub files: HashMap<Digest, Arc<Vec<u8>>>,
     /// The schema that the answer must fit. Without one, the answer is plain text.
     pub schema: Option<Schema>,
     /// The tools that the model may call.

@@ -223,6 +223,7 @@ impl Machine {
         self.record(&cursor.path, Fact::CallSent);
         let effect = Effect::Call {
             path: cursor.path.clone(),
+            files: self.state.files.within(port.args()),
             port,
             idempotency_key: call.idempotency_key.clone(),
             deadline,

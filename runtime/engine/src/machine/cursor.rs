@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
-use stipule_plan::expression::{Scope, StepPart};
+use stipule_contracts::file::FileRef;
+use stipule_plan::expression::{EvalError, Scope, StepPart};
 use stipule_plan::{ForEach, Plan, Step};
 
 use crate::event::{AttemptStart, StepKind};
@@ -251,5 +252,9 @@ impl Scope for Variables<'_> {
             })),
         };
         Some(value)
+    }
+
+    fn file_text(&self, file: &FileRef) -> Result<&str, EvalError> {
+        self.state.files.file_text(file)
     }
 }

@@ -50,6 +50,7 @@ mod call;
 mod call_result;
 mod cursor;
 mod doubt;
+mod file_text;
 mod for_each;
 pub(crate) mod gates;
 mod guidance;
@@ -72,6 +73,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde_json::Value;
+use stipule_contracts::Digest;
 use stipule_plan::Plan;
 use stipule_plan::policy::Policy;
 
@@ -111,6 +113,8 @@ pub struct Machine {
 
     /// What adapters have made of the arguments of calls that are about to be proposed.
     resolved_args: HashMap<Path, Result<Value, CallError>>,
+    /// The work that waits for the text of a file, by the file's digest.
+    awaited_texts: HashMap<Digest, Vec<WorkItem>>,
     reservations: Reservations,
     rollouts: Rollouts,
     /// The current policy. Without one, the policy that the plan was checked with applies.
@@ -138,6 +142,7 @@ impl Machine {
             in_flight: HashMap::default(),
             suspended: HashMap::default(),
             resolved_args: HashMap::default(),
+            awaited_texts: HashMap::default(),
             reservations: Reservations::default(),
             rollouts: Rollouts::default(),
             policy: None,
@@ -246,8 +251,16 @@ impl Machine {
                     self.on_turn_finished(cursor, result, lost);
                 }
             }
-            Signal::CallFinished { path, result } => {
+            Signal::TextRead { digest, text } => self.on_text_read(digest, text),
+            Signal::CallFinished {
+                path,
+                result,
+                files,
+            } => {
                 if let Some(cursor) = self.in_flight.remove(&path) {
+                    if result.is_ok() && !files.is_empty() {
+                        self.record(&Path::root(), Fact::FilesAdded(files));
+                    }
                     self.on_call_finished(cursor, result);
                 }
             }
@@ -342,7 +355,7 @@ impl Machine {
                 Effect::Turn(turn) => {
                     unanswered_turns.insert(turn.path, turn.interrupted_requests);
                 }
-                Effect::Resolve { .. } | Effect::Wake { .. } => {}
+                Effect::Resolve { .. } | Effect::ReadText(_) | Effect::Wake { .. } => {}
             }
         }
 

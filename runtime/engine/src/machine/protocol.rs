@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
+use stipule_contracts::Digest;
+use stipule_contracts::file::FileRef;
 use stipule_plan::ModelId;
 use stipule_plan::policy::{Contract, Port};
 use stipule_rollout::{Assignment, Sample};
@@ -37,6 +39,15 @@ pub enum Signal {
         path: Path,
         /// What the adapter returned.
         result: Result<Value, CallError>,
+        /// The files that the call has stored for its result.
+        files: Vec<FileRef>,
+    },
+    /// An [`Effect::ReadText`] has ended.
+    TextRead {
+        /// The digest of the file.
+        digest: Digest,
+        /// The file's text, or why it has none.
+        text: Result<Arc<str>, String>,
     },
     /// An [`Effect::Resolve`] has ended.
     ArgsResolved {
@@ -75,7 +86,11 @@ pub enum Effect {
         deadline: Option<Timestamp>,
         /// The step's skills, if the capability works on them.
         skills: Option<Box<SkillContext>>,
+        /// The files in the arguments that the call may open.
+        files: Vec<FileRef>,
     },
+    /// Reads the text of a file, for an expression.
+    ReadText(FileRef),
     /// Asks a capability's adapter how it would really use some arguments.
     Resolve {
         /// The work that is about to make the call.

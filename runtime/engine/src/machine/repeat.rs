@@ -1,6 +1,6 @@
 //! Runs a step in rounds, until a condition holds of its output.
 
-use stipule_plan::expression::With;
+use stipule_plan::expression::{EvalError, With};
 
 use super::Machine;
 use super::cursor::StepCursor;
@@ -27,6 +27,10 @@ impl Machine {
         let scope = cursor.scope(&self.state);
         let is_done = match repeat.until.holds(&With(&scope, "output", &task.output)) {
             Ok(is_done) => is_done,
+            Err(EvalError::FileNotRead(file)) => {
+                self.await_text(file, WorkItem::Settled(cursor.clone()));
+                return;
+            }
             Err(error) => {
                 self.fail(repeated, error.into());
                 return;

@@ -63,7 +63,12 @@ impl Machine {
             repairs: activity.attempt.repairs,
             max_repairs: skill.repairs,
         };
-        let verdict = validator.judge(&result.reply);
+        let mut verdict = validator.judge(&result.reply);
+        if let ReplyVerdict::Valid(output) = &mut verdict
+            && let Err(problem) = self.complete_files(cursor, output)
+        {
+            verdict = validator.reject(&problem);
+        }
         self.record_reply(cursor, skill, result, reasoning);
 
         match verdict {
@@ -172,6 +177,17 @@ impl ReplyValidator {
         let meant_to_call_tool = self.has_tools && answer::is_tool_call(text, schema);
         let request = answer::repair_request(&violations, schema, meant_to_call_tool);
         ReplyVerdict::Repair(request)
+    }
+
+    /// Judges an answer that fits its schema, and has another problem.
+    fn reject(&self, problem: &str) -> ReplyVerdict {
+        if self.may_repair() {
+            return ReplyVerdict::Repair(format!(
+                "Your answer is invalid: {problem}. Answer again."
+            ));
+        }
+        let message = format!("the answer is invalid: {problem}");
+        ReplyVerdict::Failed(Failure::new(FailureKind::InvalidOutput, message))
     }
 
     fn may_repair(&self) -> bool {

@@ -13,6 +13,7 @@ use super::call::CallProgress;
 use super::cursor::{Level, StepCursor};
 use super::other_skills::recomposed_prompt;
 use crate::event::{AttemptStart, CallPurpose, Fact, StepKind};
+use crate::files::{HeldFiles, complete_files};
 use crate::gateway::ToolCall;
 use crate::state::Activity;
 use crate::{Failure, FailureKind};
@@ -53,8 +54,10 @@ impl Machine {
         let mut scope = Map::new();
         for capability in cursor.step().scope.keys() {
             // Pins that cannot be evaluated fail only a call that needs them.
-            if let Ok(Some(pinned)) = self.pinned_args(cursor, capability) {
-                scope.insert(capability.clone(), pinned);
+            match self.pinned_args(cursor, capability) {
+                Ok(Some(pinned)) => _ = scope.insert(capability.clone(), pinned),
+                Err(failure) if failure.unread_file.is_some() => return Err(failure),
+                Ok(None) | Err(_) => {}
             }
         }
 
@@ -87,7 +90,7 @@ impl Machine {
                 break;
             };
 
-            match next_action(skill, activity)? {
+            match next_action(skill, activity, &self.state.files)? {
                 NextAction::FetchContext {
                     name,
                     capability,
@@ -198,7 +201,14 @@ impl Machine {
                 self.refuse_call(cursor, &name, args, purpose, failure);
                 return Ok(());
             }
-            Ok(args) if args.is_object() => return self.propose_call(cursor, grant, args, purpose),
+            Ok(mut args) if args.is_object() => {
+                if let Err(message) = self.complete_files(cursor, &mut args) {
+                    let failure = Failure::new(FailureKind::Denied, message);
+                    self.refuse_call(cursor, &grant.contract.name, args, purpose, failure);
+                    return Ok(());
+                }
+                return self.propose_call(cursor, grant, args, purpose);
+            }
             Ok(args) => format!("they are {}", json::kind(&args)),
             Err(error) => error,
         };
@@ -208,6 +218,23 @@ impl Machine {
         let capability = &grant.contract.name;
         self.refuse_call(cursor, capability, raw_args.into(), purpose, failure);
         Ok(())
+    }
+
+    /// Makes each file that a model has written one of those that it has been shown, or fails.
+    ///
+    /// In a run without files nothing can be opened, so `$file` is then a key like any other.
+    pub(super) fn complete_files(
+        &self,
+        cursor: &StepCursor,
+        value: &mut Value,
+    ) -> Result<(), String> {
+        let files = &self.state.files;
+        match self.state.activity(&cursor.path) {
+            Some(activity) if !files.is_empty() => {
+                complete_files(value, &activity.shown_files(files))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn unknown_tool(&self, skill: &SkillCall, name: &str) -> Failure {
@@ -220,7 +247,11 @@ impl Machine {
     }
 }
 
-fn next_action(skill: &SkillCall, activity: &Activity) -> Result<NextAction, Failure> {
+fn next_action(
+    skill: &SkillCall,
+    activity: &Activity,
+    files: &HeldFiles,
+) -> Result<NextAction, Failure> {
     let prepared = &skill.resolved.prepared;
     let input = &activity.start.input;
 
@@ -236,7 +267,7 @@ fn next_action(skill: &SkillCall, activity: &Activity) -> Result<NextAction, Fai
             return Ok(NextAction::FetchContext {
                 name: name.clone(),
                 capability: entry.capability.clone(),
-                args: context_args(skill, entry, input)?,
+                args: context_args(skill, entry, input, files)?,
             });
         }
     }
@@ -249,19 +280,24 @@ fn next_action(skill: &SkillCall, activity: &Activity) -> Result<NextAction, Fai
         Some(_) => None,
         None => match recomposed_prompt(skill, activity) {
             Some(prompt) => Some(prompt),
-            None => prepared.render(input, &activity.context)?,
+            None => prepared.render(files, input, &activity.context)?,
         },
     };
     Ok(NextAction::AskModel { new_prompt })
 }
 
 /// Evaluates the arguments of a context call, which can read only the skill's declared input.
-fn context_args(skill: &SkillCall, entry: &ContextCall, input: &Value) -> Result<Value, Failure> {
+fn context_args(
+    skill: &SkillCall,
+    entry: &ContextCall,
+    input: &Value,
+    files: &HeldFiles,
+) -> Result<Value, Failure> {
     let schema = &skill.resolved.prepared.skill.definition.input_schema;
     let input = schema
         .admit(input.clone())
         .map_err(|violations| invalid_input(skill, &violations))?;
-    Ok(entry.with.evaluate(&With(&Value::Null, "input", &input))?)
+    Ok(entry.with.evaluate(&With(files, "input", &input))?)
 }
 
 fn invalid_input(skill: &SkillCall, violations: &Violations) -> Failure {

@@ -79,7 +79,8 @@ impl Machine {
 
         Request {
             system: activity.system_prompt(briefing),
-            messages: activity.conversation(briefing),
+            messages: activity.conversation(briefing, &self.state.files),
+            files: Default::default(),
             is_repair: is_repair(&activity.messages, schema.as_ref()),
             schema,
             tools: Vec::new(),

@@ -196,6 +196,7 @@ impl Machine {
     fn is_idle(&self) -> bool {
         self.state.status() == Status::Running
             && self.in_flight.is_empty()
+            && self.awaited_texts.is_empty()
             && !self.rollouts.has_unassigned_work()
             && !self.is_winding_down
     }

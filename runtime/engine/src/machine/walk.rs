@@ -1,10 +1,12 @@
 //! The queue that walks the tree of work: entering a node, proceeding with it, and settling it.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 use stipule_plan::{Action, OnError};
 
 use super::Machine;
-use super::cursor::{Level, StepCursor};
+use super::cursor::{Frame, Level, StepCursor};
 use crate::event::Fact;
 use crate::state::size::MAX_RUN_BYTES;
 use crate::{Failure, FailureKind, Path};
@@ -17,6 +19,8 @@ pub(super) enum WorkItem {
     Proceed(StepCursor),
     /// Tells the surrounding work that this part has ended, or will not start.
     Settled(StepCursor),
+    /// Evaluates the output of a workflow whose steps have all ended, and leaves the workflow.
+    Finish(Arc<Frame>),
 }
 
 impl Machine {
@@ -32,17 +36,22 @@ impl Machine {
                 {
                     self.fail(cursor, run_too_large());
                 }
-                WorkItem::Enter(cursor) => {
-                    if let Err(failure) = self.enter(&cursor) {
-                        self.fail(cursor, failure);
-                    }
-                }
-                WorkItem::Proceed(cursor) => {
-                    if let Err(failure) = self.proceed(&cursor) {
-                        self.fail_attempt(cursor, failure);
-                    }
-                }
+                WorkItem::Enter(cursor) => match self.enter(&cursor) {
+                    Ok(()) => {}
+                    Err(failure) => match Self::unread_file(&failure) {
+                        Some(file) => self.await_text(file, WorkItem::Enter(cursor)),
+                        None => self.fail(cursor, failure),
+                    },
+                },
+                WorkItem::Proceed(cursor) => match self.proceed(&cursor) {
+                    Ok(()) => {}
+                    Err(failure) => match Self::unread_file(&failure) {
+                        Some(file) => self.await_text(file, WorkItem::Proceed(cursor)),
+                        None => self.fail_attempt(cursor, failure),
+                    },
+                },
                 WorkItem::Settled(cursor) => self.on_settled(&cursor),
+                WorkItem::Finish(frame) => self.return_output(frame),
             }
         }
     }

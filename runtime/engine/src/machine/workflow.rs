@@ -162,11 +162,19 @@ impl Machine {
     }
 
     fn finish_workflow(&mut self, progress: WorkflowProgress) {
-        let result = match progress.failure {
-            Some(failure) => Err(failure),
-            None => self.evaluate_output(&progress.frame),
-        };
-        self.leave_workflow(progress.frame.caller.clone(), result);
+        match progress.failure {
+            Some(failure) => self.leave_workflow(progress.frame.caller.clone(), Err(failure)),
+            None => self.return_output(progress.frame),
+        }
+    }
+
+    /// Leaves a workflow whose steps have all ended without a fatal failure.
+    pub(super) fn return_output(&mut self, frame: Arc<Frame>) {
+        let result = self.evaluate_output(&frame);
+        match result.as_ref().err().and_then(Self::unread_file) {
+            Some(file) => self.await_text(file, WorkItem::Finish(frame)),
+            None => self.leave_workflow(frame.caller.clone(), result),
+        }
     }
 
     fn evaluate_output(&self, frame: &Frame) -> Result<Value, Failure> {

@@ -237,7 +237,9 @@ impl<'a> DecisionFold<'a> {
             && decision.model.is_some()
         {
             decision.messages = vec![Role::System.message(activity.system_prompt(briefing))];
-            decision.messages.extend(activity.conversation(briefing));
+            decision
+                .messages
+                .extend(activity.conversation(briefing, &self.state.files));
         }
     }
 

@@ -62,6 +62,7 @@ impl Executor {
         let template = RunTemplate::new(Arc::clone(&plan), script.principal.clone(), None);
         let header = RunHeader {
             shadow_of,
+            files: script.files.clone(),
             language: script.language.clone(),
             ..template.header_for(id, Value::Null)
         };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
+use stipule_contracts::file::FileRef;
 use stipule_plan::built_in;
 use stipule_plan::policy::{Contract, Principal};
 
@@ -21,6 +22,8 @@ pub struct Script {
     pub scope: Map<String, Value>,
     /// The results of calls. One for a call's exact arguments comes before one for any arguments.
     pub fixtures: Vec<Fixture>,
+    /// The files in the input and in the fixtures, which the step may open.
+    pub files: Vec<FileRef>,
     /// Whether a read that has no fixture is made for real. A write never is.
     pub reads_live: bool,
     /// The recorded result of the step's guidance call, which is replayed as it is. It is a
@@ -110,7 +113,13 @@ impl Script {
             call.purpose == CallPurpose::Guidance && has_result
         });
 
+        let mut files = activity.shown_files(&run.files);
+        for call in &activity.calls {
+            files.extend(run.files.within(&call.result));
+        }
+
         Self {
+            files,
             input: activity.start.input.clone(),
             scope: activity.start.scope.clone(),
             fixtures: activity

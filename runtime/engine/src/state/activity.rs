@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 
 use serde_json::{Map, Value, json};
+use stipule_contracts::file::FileRef;
 use stipule_plan::Briefing;
 use stipule_rollout::Measurement;
 
 use super::call::{CallRecord, CallStage};
 use crate::event::{AttemptStart, CallProposal, CallPurpose, Fact, HumanResponse};
+use crate::files::HeldFiles;
 use crate::gateway::{Finish, Message, Reply, Role, Tool, ToolCall};
 use crate::guidance::GuidanceResult;
 use crate::record::UsedAs;
@@ -133,7 +135,7 @@ impl Activity {
     }
 
     /// Returns the skill's worked examples, the first user message, and all that followed it.
-    pub(crate) fn conversation(&self, briefing: &Briefing) -> Vec<Message> {
+    pub(crate) fn conversation(&self, briefing: &Briefing, files: &HeldFiles) -> Vec<Message> {
         let length = 2 * briefing.examples.len() + 1 + self.messages.len();
         let mut conversation = Vec::with_capacity(length);
 
@@ -145,9 +147,38 @@ impl Activity {
             Some(prompt) => prompt.clone(),
             None => briefing.question(&self.start.input, &self.context),
         };
-        conversation.push(Role::User.message(question));
-        conversation.extend_from_slice(&self.messages);
+        conversation.push(Message {
+            attachments: self.input_files(files),
+            ..Role::User.message(question)
+        });
+
+        for message in &self.messages {
+            let mut message = message.clone();
+            if message.role == Role::Tool {
+                message.attachments = files.written_in(&message.content);
+            }
+            conversation.push(message);
+        }
         conversation
+    }
+
+    /// Returns every file that the model has been shown.
+    pub(crate) fn shown_files(&self, files: &HeldFiles) -> Vec<FileRef> {
+        let mut shown = self.input_files(files);
+        for message in &self.messages {
+            if message.role == Role::Tool {
+                shown.extend(files.written_in(&message.content));
+            }
+        }
+        shown
+    }
+
+    /// Returns the files in the skill's input and context.
+    fn input_files(&self, files: &HeldFiles) -> Vec<FileRef> {
+        if files.is_empty() {
+            return Vec::new();
+        }
+        files.written_in(&json!([self.start.input, self.context]).to_string())
     }
 }
 

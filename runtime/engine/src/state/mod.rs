@@ -29,6 +29,7 @@ pub use self::waits::{HeldCall, Wait};
 use crate::event::{
     Answer, AssignmentKey, CallEnding, Event, FIRST_RELEASE, Fact, RunHeader, SkillPin, StepKind,
 };
+use crate::files::HeldFiles;
 use crate::guidance::Language;
 use crate::{Failure, Path, RunId, Status, Timestamp, Usage};
 
@@ -49,6 +50,8 @@ pub struct RunState {
     pub(crate) size: usize,
     /// How often a driver has taken the run over since it last made progress.
     pub(crate) takeovers_without_progress: u32,
+    /// The files that the run may open.
+    pub files: HeldFiles,
     /// The versions that rollouts have assigned to the run.
     pub(crate) assignments: HashMap<AssignmentKey, Assignment>,
     /// The work that began first under each assignment.
@@ -183,6 +186,7 @@ impl RunState {
             failed_paths: BTreeSet::new(),
             is_first_release: header.is_of_first_release(),
             size: size::of_value(&header.input),
+            files: HeldFiles::of(&header.files),
             header,
             started_at,
             ended_at: None,
@@ -328,6 +332,7 @@ impl RunState {
                 }
             }
             Fact::Cancelled { .. } => self.cancel_unfinished_work(),
+            Fact::FilesAdded(files) => self.files.add(files),
             Fact::Assigned(assignment) => {
                 let key = (assignment.rollout, assignment.key.clone());
                 self.assignments.insert(key, (**assignment).clone());

@@ -1,5 +1,7 @@
 //! The ways in which evaluating an expression can fail.
 
+use stipule_contracts::Digest;
+
 /// Why an expression has no value.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum EvalError {
@@ -12,4 +14,8 @@ pub enum EvalError {
     /// The evaluation took too much work, or its value is nested too deeply.
     #[error("{0}")]
     Limit(String),
+    /// The expression needs the text of a file that has not been read yet. Whoever evaluates it
+    /// reads the file, and evaluates it again.
+    #[error("the text of a file cannot be read here")]
+    FileNotRead(Digest),
 }

@@ -158,7 +158,7 @@ impl<'t> Evaluator<'t> {
         match error {
             EvalError::Type(message) => EvalError::Type(format!("in `{quoted}`: {message}")),
             EvalError::Value(message) => EvalError::Value(format!("in `{quoted}`: {message}")),
-            EvalError::Limit(_) => error,
+            EvalError::Limit(_) | EvalError::FileNotRead(_) => error,
         }
     }
 

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 
 use serde_json::Value;
+use stipule_contracts::file::FileRef;
 
-use super::StepPart;
+use super::{EvalError, StepPart};
 
 /// What an expression's names mean. Whatever is absent reads as null.
 pub trait Scope {
@@ -15,6 +16,12 @@ pub trait Scope {
     fn step(&self, name: &str, part: StepPart) -> Option<Cow<'_, Value>> {
         let step = self.get("steps")?.get(name)?;
         step.get(part.name()).map(Cow::Borrowed)
+    }
+
+    /// Returns the text of a text file or a PDF.
+    fn file_text(&self, _file: &FileRef) -> Result<&str, EvalError> {
+        let message = "the text of a file can be read only in a workflow's steps and in prompts";
+        Err(EvalError::Value(message.to_owned()))
     }
 }
 
@@ -40,5 +47,9 @@ impl Scope for With<'_> {
     fn step(&self, name: &str, part: StepPart) -> Option<Cow<'_, Value>> {
         let Self(outer, ..) = *self;
         outer.step(name, part)
+    }
+
+    fn file_text(&self, file: &FileRef) -> Result<&str, EvalError> {
+        self.0.file_text(file)
     }
 }

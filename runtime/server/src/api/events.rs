@@ -76,6 +76,7 @@ fn kind_of(fact: &Fact) -> &'static str {
         Fact::Skipped | Fact::HeldBack(_) => "skipped",
         Fact::Kept { .. } => "kept",
         Fact::Prompted(_) => "prompted",
+        Fact::FilesAdded(_) => "files_added",
         Fact::SkillUsed(_) => "skill_used",
         Fact::TurnRequested(_) => "model_asked",
         Fact::TurnAnswered { .. } => "model_answered",

@@ -15,6 +15,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use stipule_capabilities::McpServer;
+use stipule_engine::files::FileService;
 use stipule_engine::{Capability, Executor, Gateway};
 use stipule_plan::Plan;
 use stipule_plan::policy::Contract;
@@ -35,6 +36,7 @@ pub struct Adapters {
     models: Arc<ModelCache>,
     adviser: Option<Adviser>,
     published: Option<Arc<dyn PublishedSkills>>,
+    files: Option<Arc<dyn FileService>>,
 }
 
 /// Every adapter of a project by its name, or why it cannot be made.
@@ -83,6 +85,11 @@ impl Adapters {
     /// Lets runs load published skills, and read the files that a store holds.
     pub fn set_published_skills(&mut self, published: Arc<dyn PublishedSkills>) {
         self.published = Some(published);
+    }
+
+    /// Lets runs read and store files.
+    pub fn set_files(&mut self, files: Arc<dyn FileService>) {
+        self.files = Some(files);
     }
 
     /// Makes an executor with every model and capability that `plan` uses.
@@ -149,7 +156,10 @@ impl Adapters {
     /// Makes an executor with the models and the built-in capabilities that `plan` uses.
     fn executor_with_models(&self, context: &AdapterContext<'_>, plan: &Plan) -> Result<Executor> {
         let workspace = context.workspace;
-        let mut executor = Executor::default();
+        let mut executor = Executor {
+            files: self.files.clone(),
+            ..Executor::default()
+        };
         executor.capabilities.extend(built_in::bind_all(
             &context.skill_access(),
             plan,

@@ -1,0 +1,3 @@
+//! The files of runs: taking them in, and keeping them.
+
+pub(crate) mod stored;
