@@ -90,6 +90,7 @@ impl Executor {
                     time_limit: deadline.map(time_until),
                     files: Some(&files),
                     skills: skills.as_deref(),
+                    path_policy: Some(port.path_policy()),
                 };
                 let mut result = self.call(&path, &port, envelope).await;
 
