@@ -1,13 +1,15 @@
 //! Reading a run's input from `--input` and `--set`.
 
+use std::collections::HashSet;
 use std::io::Read;
 use std::path::Path;
 
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 use stipule_contracts::Schema;
+use stipule_contracts::file::is_data_url;
 use stipule_contracts::schema::Place;
-use stipule_service::MAX_INPUT_BYTES;
+use stipule_service::{MAX_INPUT_BYTES, anchor_paths};
 use stipule_source::json::{self, JsonError, JsonErrorKind};
 use stipule_source::{Source, has_extension, read_text, yaml};
 use stipule_workspace::{Error, ErrorKind, Result};
@@ -39,24 +41,66 @@ fn has_several_documents(text: &str) -> bool {
 }
 
 /// Applies each `KEY=VALUE` to `input`. A key such as `a.b` names the property `b` of `a`, and a
-/// value is read as the type that `schema` gives its key.
+/// value is read as the type that `schema` gives its key. The path of a file starts from `folder`.
 pub(crate) fn apply_assignments(
     input: &mut Value,
     assignments: &[String],
     schema: Option<&Schema>,
+    folder: &Path,
 ) -> Result<()> {
+    let mut assigned_keys = HashSet::new();
     for assignment in assignments {
         let Some((key, text)) = assignment.split_once('=') else {
             return Err(Error::invalid_input(format!(
                 "`--set {assignment}` is not `KEY=VALUE`"
             )));
         };
-        assign(input, key, text, schema)?;
+        let assignment = Assignment {
+            key,
+            text,
+            folder,
+            is_repeated: !assigned_keys.insert(key),
+        };
+        let pointer = assign(input, &assignment, schema)?;
+        anchor_paths(input, schema, &pointer, folder);
     }
     Ok(())
 }
 
-fn assign(input: &mut Value, key: &str, text: &str, schema: Option<&Schema>) -> Result<()> {
+/// One `--set KEY=VALUE`.
+struct Assignment<'a> {
+    key: &'a str,
+    text: &'a str,
+    folder: &'a Path,
+    /// Whether an earlier assignment has the same key.
+    is_repeated: bool,
+}
+
+impl Assignment<'_> {
+    /// Returns the paths of a list of files, which may have commas between them.
+    fn paths(&self) -> Vec<Value> {
+        let text = self.text;
+        if is_data_url(text) || self.folder.join(text).is_file() {
+            return vec![text.into()];
+        }
+        text.split(',').map(|path| path.trim().into()).collect()
+    }
+
+    /// A file's name may look like a number, so only these forms count as JSON.
+    fn is_json(&self) -> bool {
+        let parsed = json::parse_input(self.text);
+        matches!(parsed, Ok(Value::Null | Value::Array(_) | Value::Object(_)))
+    }
+}
+
+/// Sets one property, and returns its JSON pointer.
+fn assign(
+    input: &mut Value,
+    assignment: &Assignment<'_>,
+    schema: Option<&Schema>,
+) -> Result<String> {
+    let Assignment { key, text, .. } = *assignment;
+    let mut pointer = String::new();
     let mut expected = Expected::root(schema);
     let mut target = input;
     let mut remaining = Some(key.trim());
@@ -77,6 +121,19 @@ fn assign(input: &mut Value, key: &str, text: &str, schema: Option<&Schema>) -> 
             return Err(Error::invalid_input(message));
         };
         target = object.entry(name).or_insert(Value::Null);
+        pointer += &format!("/{}", name.replace('~', "~0").replace('/', "~1"));
+    }
+
+    if expected.takes_file() && !assignment.is_json() {
+        *target = text.into();
+        return Ok(pointer);
+    }
+    if expected.takes_list_of_files() && !assignment.is_json() {
+        match target {
+            Value::Array(earlier) if assignment.is_repeated => earlier.extend(assignment.paths()),
+            _ => *target = assignment.paths().into(),
+        }
+        return Ok(pointer);
     }
 
     *target = expected.parse(text).map_err(|error| {
@@ -86,7 +143,7 @@ fn assign(input: &mut Value, key: &str, text: &str, schema: Option<&Schema>) -> 
             error.cause
         ))
     })?;
-    Ok(())
+    Ok(pointer)
 }
 
 /// What the schema expects at one place in the input.
@@ -156,6 +213,32 @@ impl<'a> Expected<'a> {
             self.alternatives.retain(|places| !places.is_empty());
         }
         Ok(())
+    }
+
+    fn takes_file(&self) -> bool {
+        self.all_places().iter().any(Place::is_file)
+    }
+
+    fn takes_list_of_files(&self) -> bool {
+        let mut items = Vec::new();
+        for list in self.all_places() {
+            items.extend(list.rest_items().map(|item| vec![item]));
+        }
+        let expected = Self {
+            schema: self.schema,
+            alternatives: items,
+        };
+        expected.takes_file()
+    }
+
+    /// Returns the subschemas of all alternatives, through their unions and references.
+    fn all_places(&self) -> Vec<Place<'a>> {
+        let mut all = Vec::new();
+        for places in &self.alternatives {
+            let expanded = Place::all_alternatives(places).unwrap_or_default();
+            all.extend(expanded.into_iter().flatten());
+        }
+        all
     }
 
     /// Keeps text as text wherever text is allowed, so that `007` and `1.10` survive. Otherwise it

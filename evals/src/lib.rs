@@ -11,6 +11,7 @@ mod capture;
 mod case;
 mod comparison;
 mod difference;
+mod files;
 pub mod judge;
 mod junit;
 mod metrics;

@@ -48,6 +48,7 @@ pub(super) async fn execute(args: Args, answer: Answer, context: &Context) -> Re
     let run = services
         .approvals()
         .await?
+        .with_paths_from(context.directory.clone())
         .answer(&id, verdict, &context.caller())
         .await;
     report_run(run, &project, context).await

@@ -112,12 +112,20 @@ impl BatchCommand<'_> {
 
     fn read(&self, file: InputFile) -> Result<Batch<'_>> {
         let schema = self.runner.plan().input_schema.as_ref();
-        let assign = |input: &mut Value| apply_assignments(input, self.assignments, schema);
+        let folder = &self.context.directory;
+        let assign = |input: &mut Value| apply_assignments(input, self.assignments, schema, folder);
 
         // A mistake in an assignment is reported once, and not for every line.
         assign(&mut json!({}))?;
 
-        let batch = Batch::read(self.runner, &self.options, file.reader, &file.name, assign)?;
+        let batch = Batch::read(
+            self.runner,
+            &self.options,
+            file.reader,
+            &file.name,
+            &file.folder,
+            assign,
+        )?;
         if !batch.bad_lines.is_empty() {
             self.context.out.note(&view::escape_controls(&format!(
                 "These lines of {} are invalid and are skipped:\n{}",

@@ -32,6 +32,8 @@ pub(super) struct InputFile {
     pub reader: Box<dyn Read>,
     /// What messages call it.
     pub name: String,
+    /// The folder that the paths in it start from.
+    pub folder: PathBuf,
 }
 
 impl Context {
@@ -115,6 +117,7 @@ impl Context {
             return Ok(InputFile {
                 reader: Box::new(io::stdin()),
                 name: "standard input".to_owned(),
+                folder: self.directory.clone(),
             });
         }
 
@@ -124,6 +127,7 @@ impl Context {
                 return Ok(InputFile {
                     reader: Box::new(file),
                     name,
+                    folder: self.folder_of(path),
                 });
             }
             Err(cause) => cause,
@@ -141,6 +145,15 @@ impl Context {
             Err(error.with_help("with `-C DIR`, paths are relative to DIR"))
         } else {
             Err(error)
+        }
+    }
+
+    /// Returns the folder of a file. A pipe, such as `<(…)` or `/dev/stdin`, has the current one.
+    fn folder_of(&self, typed: &Path) -> PathBuf {
+        let path = self.directory.join(typed);
+        match path.parent() {
+            Some(folder) if path.is_file() && !path.starts_with("/dev") => folder.to_owned(),
+            _ => self.directory.clone(),
         }
     }
 

@@ -22,7 +22,8 @@ pub(crate) struct Args {
     /// Read the input from a JSON or YAML file, or as JSON from standard input (`-`)
     #[arg(long, value_name = "FILE")]
     input: Option<PathBuf>,
-    /// Set one input property. The value is parsed as the type in the input schema
+    /// Set one input property. The value is parsed as the type in the input schema. For a
+    /// file, it is a path
     #[arg(long = "set", value_name = "KEY=VALUE")]
     assignments: Vec<String>,
     /// Run once for each line of a JSON Lines file, and print one result per line, in order
@@ -70,18 +71,22 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
     }
 
     let mut input = json!({});
+    let mut folder = context.directory.clone();
     if let Some(path) = &args.input {
         let file = context.open(path)?;
         input = read_input(file.reader, &file.name)?;
+        folder = file.folder;
     }
     apply_assignments(
         &mut input,
         &args.assignments,
         runner.plan().input_schema.as_ref(),
+        &context.directory,
     )?;
 
     stop_on_interrupt(project.services.stop());
-    let run = runner.run(input, args.idempotency_key.as_deref()).await;
+    let key = args.idempotency_key.as_deref();
+    let run = runner.run_with_paths(input, &folder, key).await;
     let exit = report_run(run, &project, context).await?;
     runner.finish().await?;
     Ok(exit)

@@ -59,6 +59,15 @@ pub(crate) enum Command {
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
     },
+    /// List the files of a run, or save them
+    Files {
+        /// A run ID, a prefix of one, or `last`
+        #[arg(default_value = "last")]
+        run: RunSelector,
+        /// Write the files into this folder. No file there is replaced
+        #[arg(long, value_name = "DIR")]
+        save: Option<PathBuf>,
+    },
     /// Resume an interrupted run, or retry the failed steps of a failed run
     Resume {
         /// A run ID, a prefix of one, or `last`
@@ -141,6 +150,7 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
         Command::Show { run } => show(&run, context).await,
         Command::Trace { run, all } => trace(&run, all, context).await,
         Command::State { run, out } => export(&run, out.as_deref(), context).await,
+        Command::Files { run, save } => files(&run, save.as_deref(), context).await,
         Command::Resume { run, model } => resume(&run, model.as_deref(), context).await,
         Command::Resolve {
             run,
@@ -243,6 +253,28 @@ async fn export(selector: &RunSelector, folder: Option<&Path>, context: &Context
     context
         .out
         .result(&export.state, || format!("Wrote {}.", paths.join(" and ")));
+    Ok(Exit::Done)
+}
+
+async fn files(selector: &RunSelector, folder: Option<&Path>, context: &Context) -> Result<Exit> {
+    let services = context.project()?;
+    let id = services.history().find(selector).await?;
+    let Some(folder) = folder else {
+        let files = services.files().of_run(&id).await?;
+        context.out.result(&files, || view::files::list(&files));
+        return Ok(Exit::Done);
+    };
+
+    let target = context.directory.join(folder);
+    let saved = services.files().save(&id, &target).await?;
+    let mut list = context.out.list("No files.");
+    for (file, path) in saved {
+        let path = folder.join(path.file_name().unwrap_or_default());
+        let mut document = file.to_json();
+        document["path"] = path.to_string_lossy().into();
+        list.push(&document, || view::files::saved(&file, &path));
+    }
+    list.finish(Ok(()))?;
     Ok(Exit::Done)
 }
 

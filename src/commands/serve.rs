@@ -26,9 +26,12 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", default_value_t = Options::default().max_runs)]
     #[arg(value_parser = run_count())]
     max_runs: usize,
-    /// The maximum size of a request body
+    /// The maximum size of a request body, without its files
     #[arg(long, value_name = "BYTES", default_value_t = Options::default().max_body_bytes)]
     max_body: usize,
+    /// The maximum size of the files in one request, as an upload or as data URLs
+    #[arg(long, value_name = "BYTES", default_value_t = Options::default().max_upload_bytes)]
+    max_upload: usize,
     /// How long runs may continue after Ctrl-C or SIGTERM before they are interrupted
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_duration)]
     drain: Duration,
@@ -51,6 +54,7 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
         working_copy: args.skills.working_copy,
         max_runs: args.max_runs,
         max_body_bytes: args.max_body,
+        max_upload_bytes: args.max_upload,
         drain: args.drain,
     };
     let shutdown = shutdown_signal();

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use stipule_contracts::file::FileRef;
 use stipule_engine::record::{Decision, Run};
 use stipule_engine::{Capability, Gateway, RunId};
 use stipule_service::{
@@ -81,6 +82,33 @@ impl Project {
             .runner(workflow, options, self.caller.clone())
             .await?;
         Ok(Runner::new(runner))
+    }
+
+    /// Stores a file, and returns the value that stands for it in an input. Only runs that are
+    /// started for the same user can be given that value, and only for 24 hours.
+    ///
+    /// ```no_run
+    /// async fn read(project: &stipule::Project, scan: Vec<u8>) -> stipule::Result<()> {
+    ///     let document = project.upload("scan.pdf", scan).await?;
+    ///     let invoices = project.runner("invoice", Default::default()).await?;
+    ///     invoices.run(serde_json::json!({"document": document}), None).await?;
+    ///     Ok(())
+    /// }
+    /// ```
+    pub async fn upload(&self, name: &str, bytes: Vec<u8>) -> Result<FileRef> {
+        let files = self.services.files();
+        files.upload(name, bytes, &self.caller).await
+    }
+
+    /// Returns the files that a run holds: those of its input, and those that its calls returned.
+    pub async fn files(&self, id: &RunId) -> Result<Vec<FileRef>> {
+        self.services.files().of_run(id).await
+    }
+
+    /// Returns the bytes of a file. It fails unless this run holds the file.
+    pub async fn read_file(&self, id: &RunId, file: &FileRef) -> Result<Vec<u8>> {
+        let (_, bytes) = self.services.files().read(id, file.digest.as_str()).await?;
+        Ok(bytes)
     }
 
     /// Returns a stored run as it stands.

@@ -32,6 +32,9 @@ impl Runner {
     ///
     /// An idempotency key that was used before returns that run, which is resumed if need be. A run
     /// that fails is not an error: its status says so.
+    ///
+    /// A file in the input is a data URL, or the value that
+    /// [`Project::upload`](crate::Project::upload) has returned. A path is never read.
     pub async fn run(&self, input: Value, idempotency_key: Option<&str>) -> Result<Run> {
         self.0.run(input, idempotency_key).await
     }

@@ -1,8 +1,9 @@
 //! Lays text out as tables, labelled lines and paragraphs.
 
 use serde_json::Value;
-use stipule_source::json;
+use stipule_contracts::file::FileRef;
 
+use super::files::as_text;
 use super::style::{DIM, styled};
 use super::text::brief_text;
 
@@ -57,13 +58,15 @@ pub(super) fn labelled(label: &str, text: &str) -> String {
 /// Renders an object with a line for each property, and any other value on one line.
 pub(super) fn fields(value: &Value) -> String {
     let properties = match value {
-        Value::Object(properties) if !properties.is_empty() => properties,
-        _ => return brief_text(&json::to_text(value)),
+        Value::Object(properties) if !properties.is_empty() && FileRef::of(value).is_none() => {
+            properties
+        }
+        _ => return brief_text(&as_text(value)),
     };
 
     let mut lines = Vec::new();
     for (name, value) in properties.iter().take(MAX_FIELDS) {
-        let value = brief_text(&json::to_text(value));
+        let value = brief_text(&as_text(value));
         lines.push(format!("{}: {value}", brief_text(name)));
     }
     if properties.len() > MAX_FIELDS {

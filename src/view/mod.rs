@@ -6,6 +6,7 @@
 
 pub(crate) mod doctor;
 pub(crate) mod eval;
+pub(crate) mod files;
 pub(crate) mod github;
 mod graph;
 mod layout;

@@ -6,6 +6,7 @@ use stipule_engine::record::{Run, StepResult};
 use stipule_engine::store::Summary;
 use stipule_engine::{Failure, Status, Wait, WaitKind};
 
+use super::files::as_json;
 use super::layout::{Row, fields, labelled, table};
 use super::style::{BOLD, DIM, RED, YELLOW, status_mark, status_style, styled};
 use super::text::{brief_text, escape_controls, shell_quote};
@@ -210,7 +211,7 @@ pub(crate) fn render(run: &Run, program: &str) -> String {
 fn step_row(name: &str, step: &StepResult) -> Row {
     let detail = match &step.error {
         Some(error) => format!("{}: {}", error.kind, error.message),
-        None if step.status == Status::Succeeded => step.output.to_string(),
+        None if step.status == Status::Succeeded => as_json(&step.output),
         None => held_back(step).unwrap_or_default(),
     };
 

@@ -9,6 +9,7 @@ use stipule_engine::{CallOutcome, CallRecord, Status};
 use stipule_plan::{Arm, built_in};
 use stipule_service::ListedDecision;
 
+use super::files::{self, as_json};
 use super::layout::{fields, labelled};
 use super::run;
 use super::style::{BOLD, DIM, status_mark, styled};
@@ -271,7 +272,7 @@ fn action_lines(decision: &Decision) -> String {
 }
 
 fn describe_call(call: &CallRecord) -> String {
-    let mut text = brief_text(&format!("{} {}", call.capability, call.args));
+    let mut text = brief_text(&format!("{} {}", call.capability, as_json(&call.args)));
     if call.allowed
         && let Some(rule) = &call.rule
     {
@@ -285,15 +286,16 @@ fn call_outcome(call: &CallRecord) -> String {
     if let Some(error) = &call.error {
         return error.message.clone();
     }
+    let result = as_json(&call.result);
     if call.scripted {
-        return format!("not sent; the model was given {}", call.result);
+        return format!("not sent; the model was given {result}");
     }
 
     match call.outcome {
-        CallOutcome::Succeeded => format!("returned {}", call.result),
+        CallOutcome::Succeeded => format!("returned {result}"),
         CallOutcome::InDoubt => "sent, and its outcome is not known".to_owned(),
         _ if call.result.is_null() => "not sent".to_owned(),
-        _ => format!("not sent again; the earlier call returned {}", call.result),
+        _ => format!("not sent again; the earlier call returned {result}"),
     }
 }
 
@@ -371,6 +373,9 @@ fn message_lines(message: &Message) -> String {
     let mut lines = Vec::new();
     if !message.content.is_empty() {
         lines.push(message.content.clone());
+    }
+    for file in &message.attachments {
+        lines.push(format!("attached: {}", files::describe(file)));
     }
     for call in &message.tool_calls {
         lines.push(format!("{}({})", call.name, call.arguments));

@@ -3,6 +3,8 @@
 //! In expressions and records, a file is a small JSON object that names its bytes by their digest.
 //! Such an object is only a name: a run can open a file only if it holds that file.
 
+use std::borrow::Cow;
+
 use base64::Engine;
 use base64::engine::DecodePaddingMode;
 use base64::engine::general_purpose::{GeneralPurpose, GeneralPurposeConfig};
@@ -169,13 +171,16 @@ pub fn decode_data_url(url: &str) -> Result<Vec<u8>, String> {
     }
 
     // The `base64` command breaks its lines, and some libraries leave the padding out.
-    let digits: Vec<u8> = data
-        .bytes()
-        .filter(|byte| !byte.is_ascii_whitespace())
-        .collect();
+    let mut digits = Cow::Borrowed(data);
+    if ['\n', '\r', ' ', '\t']
+        .iter()
+        .any(|&space| data.contains(space))
+    {
+        digits = Cow::Owned(data.split_ascii_whitespace().collect());
+    }
     let config =
         GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
     GeneralPurpose::new(&base64::alphabet::STANDARD, config)
-        .decode(digits)
+        .decode(digits.as_bytes())
         .map_err(|error| format!("its data URL is not valid base64: {error}"))
 }

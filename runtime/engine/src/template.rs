@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use stipule_contracts::file::FileRef;
 use stipule_contracts::skill::FileContents;
 use stipule_contracts::{Digest, SkillId, SkillRef};
 use stipule_plan::policy::Principal;
@@ -126,8 +125,8 @@ impl RunTemplate {
         self
     }
 
-    /// Makes a run with a new id. It holds each file in `input`, so the caller must have stored
-    /// those, and must have refused any that its own caller has only named.
+    /// Makes a run with a new id. It holds no file, whatever `input` names, until the caller lists
+    /// some in its header.
     pub fn instantiate(&self, input: Value, key: Option<Digest>) -> PendingRun {
         PendingRun {
             header: self.header_for(RunId::new(Timestamp::now()), input),
@@ -171,7 +170,6 @@ impl RunTemplate {
     pub fn header_for(&self, id: RunId, input: Value) -> RunHeader {
         RunHeader {
             id,
-            files: FileRef::all_in(&input),
             input,
             ..self.header.clone()
         }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use stipule_contracts::file::MAX_FILE_BYTES;
+
 /// How a server listens, and how much it takes on.
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -15,8 +17,10 @@ pub struct Options {
     pub working_copy: bool,
     /// How many runs may be under way. More are refused.
     pub max_runs: usize,
-    /// The size of the largest request.
+    /// The size of the largest request, without its files.
     pub max_body_bytes: usize,
+    /// How many bytes of files one request may have, as an upload or as data URLs.
+    pub max_upload_bytes: usize,
     /// How long runs may go on once a shutdown has begun.
     pub drain: Duration,
 }
@@ -30,6 +34,7 @@ impl Default for Options {
             working_copy: false,
             max_runs: 1024,
             max_body_bytes: 2 << 20,
+            max_upload_bytes: MAX_FILE_BYTES as usize,
             drain: Duration::from_secs(5),
         }
     }

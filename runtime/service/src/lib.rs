@@ -10,6 +10,7 @@
 //! | Start runs | [`Runner`], [`Batch`], [`Chat`] |
 //! | Resume, cancel, fork or answer a run | [`Runs`], [`Forks`], [`Approvals`] |
 //! | Look at runs and decisions | [`History`], [`Decisions`] |
+//! | Upload a file, or get those of a run | [`Files`] |
 //! | Show, compare or publish a skill | [`Skills`], [`Publisher`] |
 //! | Gather evidence on a version | [`Evals`], [`Replays`], [`Scores`] |
 //! | Roll a version out | [`Rollouts`], [`RolloutReports`] |
@@ -52,6 +53,10 @@ pub use self::doctor::report::{Checkup, Finding};
 pub use self::evals::cases::{AddedCase, EvalOptions, Evals};
 pub use self::evals::replay::{ReplayReport, ReplayedDecision, Replays};
 pub use self::feedback::{Score, Scores, StoredScores};
+pub use self::files::fields::anchor_paths;
+pub use self::files::intake::is_same_input;
+pub use self::files::reading::list_media_types;
+pub use self::files::service::Files;
 pub use self::history::condition::Condition;
 pub use self::history::decisions::{DecisionFilter, Decisions, ListedDecision, RunDecisions};
 pub use self::history::export::RunExport;

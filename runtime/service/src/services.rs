@@ -16,6 +16,7 @@ use crate::evals::cases::Evals;
 use crate::evals::harness::HarnessFactory;
 use crate::evals::replay::Replays;
 use crate::feedback::Scores;
+use crate::files::service::Files;
 use crate::files::stored::StoredFiles;
 use crate::history::approvers::ApproverSources;
 use crate::history::decisions::Decisions;
@@ -208,6 +209,7 @@ impl Services {
         Ok(Approvals {
             runs: self.runs().await?,
             loader: self.loader.clone(),
+            folder: None,
         })
     }
 
@@ -239,6 +241,13 @@ impl Services {
                 loader: self.loader.clone(),
                 policy: Arc::clone(&self.drivers.policy),
             },
+        }
+    }
+
+    /// Returns the service that takes uploads, and gives out the files of runs.
+    pub fn files(&self) -> Files {
+        Files {
+            backend: self.backend().clone(),
         }
     }
 
@@ -276,6 +285,7 @@ impl Services {
         Evals {
             skills: self.skills(),
             decisions: self.decisions(),
+            files: self.files(),
             harnesses: self.harness_factory(),
         }
     }

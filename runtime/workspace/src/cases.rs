@@ -59,7 +59,51 @@ pub fn add_case(workspace: &Workspace, id: &SkillId, case: &Value) -> Result<Str
     Ok(path)
 }
 
+/// The folders in which a skill's eval cases find their files.
+#[derive(Clone, Debug)]
+pub struct CaseFolders {
+    /// The skill's folder.
+    pub skill: PathBuf,
+    /// The folder of the file of cases, from which the paths in it start.
+    pub cases: PathBuf,
+    /// The folder [`FILES`](Self::FILES), as a path from `cases`.
+    pub files_from_cases: String,
+}
+
+impl CaseFolders {
+    /// Where a skill keeps the files of captured cases. There, they are no part of its version.
+    pub const FILES: &str = "evals/files";
+}
+
+/// Returns the folders of the cases that [`load_cases`] reads.
+pub fn case_folders(workspace: &Workspace, reference: &SkillRef) -> Result<CaseFolders> {
+    let file = CaseFile::open(workspace, reference)?;
+    let root = workspace.dir().root();
+    let real_path = |path: PathBuf| path.canonicalize().unwrap_or(path);
+    let skill = real_path(root.join(&file.skill_folder));
+    let cases = match file.path.parent() {
+        Some(folder) => real_path(root.join(folder)),
+        None => root.to_owned(),
+    };
+
+    let files = skill.join(CaseFolders::FILES);
+    let mut steps = Vec::new();
+    for ancestor in cases.ancestors() {
+        if let Ok(rest) = files.strip_prefix(ancestor) {
+            steps.push(rest.to_string_lossy().replace('\\', "/"));
+            break;
+        }
+        steps.push("..".to_owned());
+    }
+    Ok(CaseFolders {
+        files_from_cases: steps.join("/"),
+        skill,
+        cases,
+    })
+}
+
 struct CaseFile {
+    skill_folder: PathBuf,
     path: PathBuf,
     /// It is empty if there is no file yet.
     document: Node,
@@ -94,6 +138,7 @@ impl CaseFile {
             files.document(&path, None)?
         };
         Ok(Self {
+            skill_folder: descriptor.folder.clone(),
             path,
             document,
             skill,

@@ -32,7 +32,7 @@ mod workspace;
 pub use stipule_plan::VersionChoice;
 
 pub use self::adapters::{AdapterInventory, Adapters};
-pub use self::cases::{add_case, load_cases};
+pub use self::cases::{CaseFolders, add_case, case_folders, load_cases};
 pub use self::check::checker::{
     CheckReport, CheckedWorkflow, ProjectChecker, Remarks, check_project,
 };

@@ -16,11 +16,12 @@
 mod tests;
 
 use serde_json::Value;
+use stipule_contracts::file::FileRef;
 
 use super::cursor::StepCursor;
 use super::walk::WorkItem;
 use super::{Effect, Machine};
-use crate::event::{ExternalEvent, Fact, HumanRequest, HumanResponse};
+use crate::event::{Answer, ExternalEvent, Fact, HumanRequest, HumanResponse};
 use crate::state::Awaited;
 use crate::{Failure, Path, Status, WaitKind};
 
@@ -121,6 +122,13 @@ impl Machine {
         });
 
         if is_for_this_wait && !wait.is_due(self.now) {
+            // The sender has stored these files, and has refused any that were only named.
+            if let Answer::Output(output) = &response.answer {
+                let files = FileRef::all_in(output);
+                if !files.is_empty() {
+                    self.record(&Path::root(), Fact::FilesAdded(files));
+                }
+            }
             self.record(path, Fact::WaitAnswered(Box::new(response)));
             self.resume_suspended(path);
         }

@@ -18,7 +18,7 @@ use stipule_engine::RUNTIME_VERSION;
 use stipule_workspace::Right;
 
 use super::HEALTH_PATH;
-use super::request::{ApiRequest, Nothing};
+use super::request::{ApiRequest, FromBody, Nothing, RawBody};
 use crate::access::tokens::list_alternatives;
 use crate::error::ApiError;
 use crate::state::ServerState;
@@ -139,6 +139,36 @@ impl Api {
         api
     }
 
+    /// Adds a `POST` operation whose body is a file. Any one of `rights` admits a caller.
+    pub(super) fn upload<Q, R, F>(
+        self,
+        path: &'static str,
+        rights: &'static [Right],
+        summary: &'static str,
+        handler: fn(ApiRequest<Q, RawBody>) -> F,
+    ) -> Self
+    where
+        Q: Input,
+        R: Reply,
+        F: Future<Output = Result<R, ApiError>> + Send + 'static,
+    {
+        let operation = Operation {
+            path,
+            method: "post",
+            method_filter: MethodFilter::POST,
+            rights,
+            summary,
+        };
+        let mut api = self.add(operation, handler);
+
+        let schema = json!({"type": "string", "format": "binary"});
+        api.paths[path]["post"]["requestBody"] = json!({
+            "required": true,
+            "content": {"application/octet-stream": {"schema": schema}},
+        });
+        api
+    }
+
     /// Documents a header of the operation that was added last.
     pub(super) fn header(mut self, name: &str, description: &str) -> Self {
         if let Some(last) = self.last
@@ -182,7 +212,7 @@ impl Api {
     fn add<Q, B, R, F>(mut self, operation: Operation, handler: fn(ApiRequest<Q, B>) -> F) -> Self
     where
         Q: Input,
-        B: Input,
+        B: FromBody + Send + 'static,
         R: Reply,
         F: Future<Output = Result<R, ApiError>> + Send + 'static,
     {
@@ -205,7 +235,7 @@ impl Api {
         });
 
         let serve = move |State(state), request: Request| async move {
-            handler(ApiRequest::read(state, operation.rights, request).await?).await
+            handler(ApiRequest::read(state, operation.path, operation.rights, request).await?).await
         };
         self.router = self
             .router
@@ -245,7 +275,7 @@ fn inline_schema<T: JsonSchema>() -> Value {
         .to_value()
 }
 
-/// Describes the `{id}` in a path, and each property of the query's schema.
+/// Describes the `{id}` and the `{digest}` in a path, and each property of the query's schema.
 fn parameters(path: &str, query: &Value) -> Vec<Value> {
     let mut parameters = Vec::new();
     if path.contains("{id}") {
@@ -259,6 +289,15 @@ fn parameters(path: &str, query: &Value) -> Vec<Value> {
             "in": "path",
             "required": true,
             "description": description,
+            "schema": {"type": "string"},
+        }));
+    }
+    if path.contains("{digest}") {
+        parameters.push(json!({
+            "name": "digest",
+            "in": "path",
+            "required": true,
+            "description": "The `$file` of a file that the run holds.",
             "schema": {"type": "string"},
         }));
     }

@@ -1,10 +1,11 @@
 //! Reading a request into the types that its handler asks for.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, Path, Query, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
@@ -17,14 +18,17 @@ use stipule_engine::RunId;
 use stipule_service::{RunSelector, Services};
 use stipule_source::json;
 use stipule_workspace::{ErrorKind, Right, parse_reference};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
+use super::body_limit::BodyLimit;
 use crate::access::tokens::Identity;
 use crate::error::ApiError;
 use crate::state::{Served, ServerState};
 
 const MAX_CAUSE_BYTES: usize = 300;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// A body gets a second more for this much that has arrived, so that a slow link can send a file.
+const MIN_BYTES_PER_SECOND: usize = 64 << 10;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A request from a known caller, with its query read as `Q` and its body as `B`.
@@ -35,6 +39,8 @@ pub(crate) struct ApiRequest<Q = Nothing, B = Nothing> {
     pub identity: Arc<Identity>,
     /// The `{id}` in its path, or empty text if the path has none.
     pub id: String,
+    /// The `{digest}` in its path, or empty text if the path has none.
+    pub digest: String,
     pub query: Q,
     pub body: B,
     pub parts: Parts,
@@ -44,22 +50,50 @@ pub(crate) struct ApiRequest<Q = Nothing, B = Nothing> {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Nothing {}
 
-impl<Q: DeserializeOwned, B: DeserializeOwned> ApiRequest<Q, B> {
+/// A body that is taken as it is.
+pub(super) struct RawBody(pub Vec<u8>);
+
+/// A type that a body is read as.
+pub(super) trait FromBody: Sized {
+    fn from_body(bytes: Vec<u8>) -> Result<Self, ApiError>;
+}
+
+impl<T: DeserializeOwned> FromBody for T {
+    fn from_body(bytes: Vec<u8>) -> Result<Self, ApiError> {
+        parse_body(&bytes)
+    }
+}
+
+impl FromBody for RawBody {
+    fn from_body(bytes: Vec<u8>) -> Result<Self, ApiError> {
+        Ok(Self(bytes))
+    }
+}
+
+impl<Q: DeserializeOwned, B> ApiRequest<Q, B> {
     /// Reads a request whose caller must have one of `rights`.
     pub(super) async fn read(
         state: Arc<ServerState>,
+        route: &str,
         rights: &[Right],
         request: Request,
-    ) -> Result<Self, ApiError> {
+    ) -> Result<Self, ApiError>
+    where
+        B: FromBody,
+    {
         let (mut parts, body) = request.into_parts();
         let identity = parts.extensions.remove::<Arc<Identity>>();
         let identity = identity.ok_or_else(ApiError::unauthorized)?;
-        let bytes = read_body(body, state.options.max_body_bytes).await?;
-        identity.require_any(rights)?;
+        if let Err(error) = identity.require_any(rights) {
+            discard_body(body);
+            return Err(error);
+        }
+        let bytes = read_body(body, BodyLimit::of_route(route, &state.options)).await?;
 
-        let id = match Option::<Path<String>>::from_request_parts(&mut parts, &()).await {
-            Ok(Some(Path(id))) => id,
-            Ok(None) => String::new(),
+        let path = Option::<Path<HashMap<String, String>>>::from_request_parts(&mut parts, &());
+        let mut names = match path.await {
+            Ok(Some(Path(names))) => names,
+            Ok(None) => HashMap::new(),
             Err(rejection) => return Err(ApiError::bad_request(rejection.body_text())),
         };
         let Query(query) = Query::try_from_uri(&parts.uri).map_err(|rejection| {
@@ -73,9 +107,10 @@ impl<Q: DeserializeOwned, B: DeserializeOwned> ApiRequest<Q, B> {
             served: state.served(),
             state,
             identity,
-            id,
+            id: names.remove("id").unwrap_or_default(),
+            digest: names.remove("digest").unwrap_or_default(),
             query,
-            body: parse_body(&bytes)?,
+            body: B::from_body(bytes)?,
             parts,
         })
     }
@@ -114,28 +149,32 @@ pub(super) fn discard_body(body: Body) {
     tokio::spawn(timeout(DISCARD_TIMEOUT, drain));
 }
 
-async fn read_body(body: Body, max_bytes: usize) -> Result<Vec<u8>, ApiError> {
-    match timeout(BODY_TIMEOUT, read_chunks(body, max_bytes)).await {
-        Ok(result) => result,
-        Err(_) => {
-            let message = format!("the body did not arrive within {BODY_TIMEOUT:?}");
-            Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, message))
-        }
-    }
-}
-
-async fn read_chunks(body: Body, max_bytes: usize) -> Result<Vec<u8>, ApiError> {
+/// Reads a whole body, unless it is too large or too slow.
+pub(crate) async fn read_body(body: Body, limit: BodyLimit) -> Result<Vec<u8>, ApiError> {
+    let started = Instant::now();
+    let announced = body.size_hint().lower() as usize;
+    let mut bytes = Vec::with_capacity(announced.min(limit.max_bytes()));
     let mut chunks = body.into_data_stream();
-    let mut bytes = Vec::new();
-    while let Some(chunk) = chunks.next().await {
+
+    loop {
+        let earned = Duration::from_secs((bytes.len() / MIN_BYTES_PER_SECOND) as u64);
+        let allowed = BODY_TIMEOUT + earned;
+        let Ok(next) = timeout_at(started + allowed, chunks.next()).await else {
+            let message = format!("the body did not arrive within {allowed:?}");
+            return Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, message));
+        };
+        let Some(chunk) = next else { break };
+
         let chunk = chunk
             .map_err(|error| ApiError::bad_request(format!("the body was cut off: {error}")))?;
         bytes.extend_from_slice(&chunk);
-        if bytes.len() > max_bytes {
+        if bytes.len() > limit.max_bytes() {
             discard_body(Body::from_stream(chunks));
-            return Err(ApiError::too_large(max_bytes));
+            return Err(limit.exceeded());
         }
     }
+
+    limit.check_content(&bytes)?;
     Ok(bytes)
 }
 

@@ -11,8 +11,12 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use stipule_workspace::Right::{Approve, Feedback, Read, Rollout, Run};
 
+use super::body_limit::BodyLimit;
 use super::openapi::Api;
-use super::{HEALTH_PATH, events, inbox, project, request, rollouts, runs};
+use super::{
+    FILES_PATH, HEALTH_PATH, MCP_PATH, RESOLVE_PATH, RUNS_PATH, events, files, inbox, project,
+    request, rollouts, runs,
+};
 use crate::access::origin::check_origin;
 use crate::error::ApiError;
 use crate::state::ServerState;
@@ -25,9 +29,9 @@ fn api() -> Api {
         .get("/api/me", &[], "Get the caller and the server's state", project::me)
         .get("/api/workflows", &[Read, Run], "List workflows", project::workflows)
 
-        .post("/api/runs", &[Run], "Start a run", runs::start)
+        .post(RUNS_PATH, &[Run], "Start a run", runs::start)
         .header("Idempotency-Key", "Repeating a request with the same key returns the same run.")
-        .get("/api/runs", &[Read], "List runs", runs::list)
+        .get(RUNS_PATH, &[Read], "List runs", runs::list)
         .get("/api/runs/{id}", &[Read], "Get a run", runs::show)
         .get("/api/runs/{id}/events", &[Read], "Follow a run's events", events::follow)
         .header("Last-Event-ID", "Skips the events up to and including this number.")
@@ -37,10 +41,14 @@ fn api() -> Api {
         .post("/api/runs/{id}/cancel", &[Run], "Cancel a run", runs::cancel)
         .post("/api/runs/{id}/resume", &[Run], "Resume a failed or interrupted run", runs::resume)
 
+        .upload(FILES_PATH, &[Run, Approve], "Upload a file", files::upload)
+        .get("/api/runs/{id}/files", &[Read], "List a run's files", files::list)
+        .get("/api/runs/{id}/files/{digest}", &[Read, Run], "Download a file", files::download)
+
         .get("/api/inbox", &[Read, Approve], "List what waits for a person", inbox::list)
         .post("/api/runs/{id}/approve", &[Approve], "Approve a step", inbox::approve)
         .post("/api/runs/{id}/reject", &[Approve], "Reject a step", inbox::reject)
-        .post("/api/runs/{id}/resolve", &[Approve], "Resolve a write in doubt", inbox::resolve)
+        .post(RESOLVE_PATH, &[Approve], "Resolve a write in doubt", inbox::resolve)
 
         .post("/api/feedback", &[Feedback], "Score a decision", rollouts::feedback)
 
@@ -64,7 +72,7 @@ pub(crate) fn router(state: &Arc<ServerState>) -> Router {
         .into_router()
         .route(HEALTH_PATH, get(async || "ok\n"))
         .route(ui::PATH, get(ui::page))
-        .route("/mcp", any(mcp::http::handle))
+        .route(MCP_PATH, any(mcp::http::handle))
         .fallback(not_found)
         .method_not_allowed_fallback(method_not_allowed)
         .layer(middleware::from_fn_with_state(
@@ -131,9 +139,9 @@ fn admit(state: &ServerState, route: &str, request: &mut Request) -> Result<(), 
         return Err(ApiError::unauthorized());
     }
 
-    let max_bytes = state.options.max_body_bytes;
-    if content_length(request.headers()).is_some_and(|length| length > max_bytes as u64) {
-        return Err(ApiError::too_large(max_bytes));
+    let limit = BodyLimit::of_route(route, &state.options);
+    if content_length(request.headers()).is_some_and(|length| length > limit.max_bytes() as u64) {
+        return Err(limit.exceeded());
     }
     Ok(())
 }

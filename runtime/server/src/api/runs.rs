@@ -9,7 +9,7 @@ use stipule_engine::record::{Decision, Run};
 use stipule_engine::store::Summary;
 use stipule_engine::{RunId, Status};
 use stipule_plan::Outline;
-use stipule_service::{Condition, RunFilter, RunTrace};
+use stipule_service::{Condition, RunFilter, RunTrace, is_same_input};
 use stipule_workspace::Right;
 
 use super::request::ApiRequest;
@@ -23,7 +23,8 @@ use crate::trace::calling_span;
 #[schemars(rename = "Start")]
 pub(super) struct StartBody {
     workflow: String,
-    /// The run's input, which must match the workflow's `input_schema`.
+    /// The run's input, which must match the workflow's `input_schema`. A file is the value that an
+    /// upload has returned, or `{"$file": "data:TYPE;base64,DATA", "name": NAME}`.
     #[serde(default = "empty_object")]
     input: Value,
 }
@@ -91,7 +92,7 @@ async fn find_repeated(
         Err(_) => &request.body.workflow,
     };
     let run = earlier.run().await?;
-    if run.workflow != *name || run.input != request.body.input {
+    if run.workflow != *name || !is_same_input(&run.input, &request.body.input) {
         return Ok(None);
     }
 

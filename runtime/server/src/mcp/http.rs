@@ -18,6 +18,9 @@ use tokio_util::sync::CancellationToken;
 use super::cancellations::cancelled_by;
 use super::session::Session;
 use crate::access::tokens::{Identity, random_token};
+use crate::api::MCP_PATH;
+use crate::api::body_limit::BodyLimit;
+use crate::api::request::read_body;
 use crate::error::ApiError;
 use crate::state::ServerState;
 use crate::trace::calling_span;
@@ -33,9 +36,8 @@ pub(crate) async fn handle(
     identity.require_any(&[Right::Run])?;
 
     let (parts, body) = request.into_parts();
-    let max_bytes = state.options.max_body_bytes;
-    let bytes = axum::body::to_bytes(body, max_bytes).await;
-    let bytes = bytes.map_err(|_| ApiError::too_large(max_bytes))?;
+    let limit = BodyLimit::of_route(MCP_PATH, &state.options);
+    let bytes = read_body(body, limit).await?;
     let session_id = parts
         .headers
         .get(SESSION_HEADER)
@@ -58,8 +60,12 @@ pub(crate) async fn handle(
     }
     let opens_session = message.is_some_and(|message| is_initialize(&message));
 
-    let mut response =
-        pass_to_library(session, Request::from_parts(parts, Body::from(bytes))).await;
+    let mut response = pass_to_library(
+        session,
+        Request::from_parts(parts, Body::from(bytes)),
+        limit,
+    )
+    .await;
     if opens_session && response.status().is_success() {
         response
             .headers_mut()
@@ -68,13 +74,13 @@ pub(crate) async fn handle(
     Ok(response)
 }
 
-async fn pass_to_library(session: Session, request: Request) -> Response {
+async fn pass_to_library(session: Session, request: Request, limit: BodyLimit) -> Response {
     // An answer is plain JSON, unless progress comes before it. The host has been checked already,
     // as it is for every request.
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
-        .with_max_request_body_bytes(session.state.options.max_body_bytes)
+        .with_max_request_body_bytes(limit.max_bytes())
         .disable_allowed_hosts();
 
     let make_handler = move || Ok(session.clone());

@@ -3,6 +3,7 @@
 mod arguments;
 mod call;
 pub(crate) mod cancellations;
+mod file_arguments;
 mod handler;
 pub(crate) mod http;
 mod lookup;

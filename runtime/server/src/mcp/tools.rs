@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use rmcp::model::{JsonObject, Tool, ToolAnnotations};
 use serde_json::{Value, json};
+use stipule_contracts::Digest;
 use stipule_contracts::schema::inline_root_ref;
-use stipule_contracts::{Digest, Schema};
 use stipule_plan::{Action, Plan, Step};
 use stipule_service::{ServedWorkflow, Snapshot};
 use stipule_workspace::{Error, Result};
 
+use super::file_arguments::with_data_urls;
 use super::{LOOKUP_TOOL, arguments};
 
 /// Providers take names of at most 64 characters, and a digest may be added to this many.
@@ -71,13 +72,14 @@ fn input_schema(plan: &Plan) -> Value {
     let Some(schema) = &plan.input_schema else {
         return json!({"type": "object"});
     };
-    if let Some(arguments) = arguments::schema_of(schema.document()) {
+    let document = with_data_urls(schema);
+    if let Some(arguments) = arguments::schema_of(&document) {
         return arguments;
     }
     json!({
         "type": "object",
         "required": [WRAPPER_ARGUMENT],
-        "properties": {WRAPPER_ARGUMENT: nestable(schema, plan, "input")},
+        "properties": {WRAPPER_ARGUMENT: nestable(document, plan, "input")},
     })
 }
 
@@ -97,7 +99,8 @@ fn output_schema(plan: &Plan) -> Option<Value> {
         "required": ["id", "status", "waiting"],
         "properties": {"status": {"const": "waiting"}},
     });
-    Some(json!({"type": "object", "anyOf": [nestable(schema, plan, "output"), waiting]}))
+    let output = nestable(schema.document().clone(), plan, "output");
+    Some(json!({"type": "object", "anyOf": [output, waiting]}))
 }
 
 /// Returns the workflow's input, given the arguments of a call.
@@ -146,8 +149,7 @@ fn all_steps(plan: &Plan) -> Vec<&Step> {
 
 /// Returns a schema that can go inside another. With an `$id`, its references still start at
 /// itself.
-fn nestable(schema: &Schema, plan: &Plan, role: &str) -> Value {
-    let mut document = schema.document().clone();
+fn nestable(mut document: Value, plan: &Plan, role: &str) -> Value {
     if document.to_string().contains("\"$ref\"") {
         document["$id"] = format!("urn:stipule:{}:{role}", plan.digest.short()).into();
     }

@@ -2,6 +2,10 @@
 
 mod waits;
 
+use std::path::PathBuf;
+
+use serde_json::Value;
+use stipule_contracts::Schema;
 use stipule_engine::event::{Answer, Event, Fact, HumanResponse};
 use stipule_engine::record::Run;
 use stipule_engine::store::{InboxRequest, StoreError};
@@ -13,6 +17,7 @@ use stipule_workspace::{Error, ErrorKind, Remedy, Result};
 pub use self::waits::Verdict;
 use self::waits::{find_wait, too_late};
 use crate::caller::Caller;
+use crate::files::service::Sender;
 use crate::loader::WorkspaceLoader;
 use crate::runs::accepted::Accepted;
 use crate::runs::control::Runs;
@@ -23,9 +28,17 @@ use crate::runs::scheduler::Delivery;
 pub struct Approvals {
     pub(crate) runs: Runs,
     pub(crate) loader: WorkspaceLoader,
+    /// The folder that the paths in an answer start from. Without one, no path is read.
+    pub(crate) folder: Option<PathBuf>,
 }
 
 impl Approvals {
+    /// Lets an answer give files as paths from `folder`. It is for this process's own user.
+    pub fn with_paths_from(mut self, folder: PathBuf) -> Self {
+        self.folder = Some(folder);
+        self
+    }
+
     /// Answers a wait, and carries the run on if nobody drives it. If another process does, this
     /// returns once that has read the answer. It fails if the answer did not count.
     pub async fn answer(&self, run: &RunId, verdict: Verdict, caller: &Caller) -> Result<Run> {
@@ -76,7 +89,7 @@ impl Approvals {
         // The receipt tells this answer from an equal one that somebody gives at the same time.
         let response = HumanResponse {
             by,
-            answer: self.validate_answer(verdict.answer, wait).await?,
+            answer: self.validate_answer(verdict.answer, wait, caller).await?,
             note: verdict.note,
             receipt: Some(fastrand::u32(..)),
         };
@@ -120,23 +133,47 @@ impl Approvals {
         Err(Error::new(ErrorKind::Forbidden, message).with_remedy(Remedy::ActAsApprover))
     }
 
-    /// Validates the result that a person gives for a write, if its capability still has a schema.
-    async fn validate_answer(&self, answer: Answer, wait: &Wait) -> Result<Answer> {
-        if let Answer::Output(result) = &answer
-            && let Some(call) = &wait.call
-            && let Some(workspace) = self.loader.load_partly().await
-            && let Some(contract) = workspace.settings().capabilities.get(&call.capability)
-            && let Some(schema) = &contract.output_schema
-        {
-            return match schema.admit(result.clone()) {
-                Ok(result) => Ok(Answer::Output(result)),
-                Err(mistakes) => Err(Error::invalid_input(format!(
-                    "the output does not match the capability's `output_schema`: {mistakes}"
-                ))),
-            };
-        }
-        Ok(answer)
+    /// Takes in the files of the result that a person gives for a write, and validates that result
+    /// if its capability still has a schema. The run will hold every file in it.
+    async fn validate_answer(
+        &self,
+        answer: Answer,
+        wait: &Wait,
+        caller: &Caller,
+    ) -> Result<Answer> {
+        let Answer::Output(result) = answer else {
+            return Ok(answer);
+        };
+        let schema = self.output_schema(wait).await;
+        let sender = match &self.folder {
+            Some(folder) => Sender::Local(folder),
+            None => Sender::Remote(caller),
+        };
+
+        let files = self.runs.files();
+        let checked = files.check(result, schema.as_ref(), sender).await?;
+        let result = admit_result(checked.value().clone(), schema.as_ref())?;
+        files.store(checked).await?;
+        Ok(Answer::Output(result))
     }
+
+    async fn output_schema(&self, wait: &Wait) -> Option<Schema> {
+        let call = wait.call.as_ref()?;
+        let workspace = self.loader.load_partly().await?;
+        let contract = workspace.settings().capabilities.get(&call.capability)?;
+        contract.output_schema.clone()
+    }
+}
+
+fn admit_result(result: Value, schema: Option<&Schema>) -> Result<Value> {
+    let Some(schema) = schema else {
+        return Ok(result);
+    };
+    schema.admit(result).map_err(|mistakes| {
+        Error::invalid_input(format!(
+            "the output does not match the capability's `output_schema`: {mistakes}"
+        ))
+    })
 }
 
 /// As much of a run's log as has been read.

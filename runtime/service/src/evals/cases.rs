@@ -1,11 +1,14 @@
 //! Running a skill's eval cases, and making a new case of a real decision.
 
 use std::collections::HashMap;
+use std::fs;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use serde_json::Value;
+use stipule_contracts::file::FileRef;
 use stipule_contracts::skill::parse_version;
 use stipule_contracts::{SkillId, SkillRef};
 use stipule_engine::RunId;
@@ -14,12 +17,14 @@ use stipule_engine::store::StoreError;
 use stipule_evals::{Case, Comparison, EvalReport, Suite, Trial, capture_case, judge};
 use stipule_plan::{Placement, Prepared};
 use stipule_workspace::{
-    Error, RegistrySnapshot, Result, Workspace, add_case, exact_version, load_cases,
-    load_skill_at_commit, with_report,
+    Error, RegistrySnapshot, Result, Workspace, add_case, any_version, case_folders, exact_version,
+    load_cases, load_skill_at_commit, with_report,
 };
 
+use super::case_files::{CaseFiles, save_for_case};
 use super::harness::{CONCURRENCY, EvalHarness, HarnessFactory, TryCounter};
 use crate::blocking::blocking;
+use crate::files::service::Files;
 use crate::history::decisions::Decisions;
 use crate::registry::load_registry;
 use crate::skills::lookup::Skills;
@@ -29,6 +34,7 @@ use crate::skills::lookup::Skills;
 pub struct Evals {
     pub(crate) skills: Skills,
     pub(crate) decisions: Decisions,
+    pub(crate) files: Files,
     pub(crate) harnesses: HarnessFactory,
 }
 
@@ -75,7 +81,11 @@ impl Evals {
             .find(Ok(workspace.clone()), &registry, reference)
             .await?
             .prepared;
-        let suite = read_suite(&workspace, reference).await?;
+        let (suite, files) = read_suite(&workspace, reference, &skill).await?;
+
+        // Every harness of this eval opens the files of the cases, and none of the store.
+        let mut evals = self.clone();
+        evals.harnesses.adapters.set_files(Arc::new(files));
 
         let mut baseline = None;
         if let Some(against) = &options.against {
@@ -86,12 +96,12 @@ impl Evals {
         }
 
         // Every harness is made before the first try, so that a missing key costs no tokens.
-        let judges = self.judges(&workspace, &suite, options).await?;
+        let judges = evals.judges(&workspace, &suite, options).await?;
         let model = options.model.as_deref();
-        let harness = self.harness(&workspace, &skill, model).await?;
+        let harness = evals.harness(&workspace, &skill, model).await?;
         let mut baseline_harness = None;
         if let Some(baseline) = &baseline {
-            baseline_harness = Some((baseline, self.harness(&workspace, baseline, model).await?));
+            baseline_harness = Some((baseline, evals.harness(&workspace, baseline, model).await?));
         }
 
         let repeat = options.repeat.max(1);
@@ -130,6 +140,43 @@ impl Evals {
 
         let default_name = format!("{} in run {run}", decision.step);
         let case = capture_case(name.unwrap_or(&default_name), decision);
+
+        let mut new_files = Vec::new();
+        let added = self.add_with_files(run, skill, case, &mut new_files).await;
+        if added.is_err() {
+            for path in new_files {
+                _ = fs::remove_file(path);
+            }
+        }
+        added
+    }
+
+    /// Writes a case, after the files of `run` that it has. `new_files` gets the path of each.
+    async fn add_with_files(
+        &self,
+        run: &RunId,
+        skill: SkillId,
+        mut case: Value,
+        new_files: &mut Vec<PathBuf>,
+    ) -> Result<AddedCase> {
+        let named = FileRef::all_in(&case);
+        for held in self.files.of_run(run).await? {
+            if !named.iter().any(|file| file.digest == held.digest) {
+                continue;
+            }
+
+            let (file, bytes) = self.files.read(run, held.digest.as_str()).await?;
+            let reference = any_version(&skill);
+            let save = move |workspace: Workspace| {
+                let folders = case_folders(&workspace, &reference)?;
+                let path = save_for_case(&mut case, &file, &bytes, &folders)?;
+                Ok((case, path))
+            };
+            let (case_with_path, path) = self.skills.loader.run(save).await?;
+            case = case_with_path;
+            new_files.extend(path);
+        }
+
         let add = move |workspace: Workspace| {
             let path = add_case(&workspace, &skill, &case)?;
             Ok(AddedCase { skill, path, case })
@@ -229,6 +276,7 @@ impl CaseRunner<'_> {
         {
             let question = Script {
                 input: judge::input(&decision),
+                files: decision.script.files.clone(),
                 ..Script::default()
             };
             let judgement = judge.decide(question).await?;
@@ -240,10 +288,24 @@ impl CaseRunner<'_> {
     }
 }
 
-async fn read_suite(workspace: &Workspace, reference: &SkillRef) -> Result<Suite> {
+/// Reads the cases, and checks their files against the input that `skill` takes.
+async fn read_suite(
+    workspace: &Workspace,
+    reference: &SkillRef,
+    skill: &Prepared,
+) -> Result<(Suite, CaseFiles)> {
     let workspace = workspace.clone();
     let reference = reference.clone();
-    blocking(move || load_cases(&workspace, &reference)).await
+    let schema = skill.skill.definition.input_schema.clone();
+
+    blocking(move || {
+        let mut suite = load_cases(&workspace, &reference)?;
+        let folders = case_folders(&workspace, &reference)?;
+        let project = workspace.dir().root().to_owned();
+        let files = CaseFiles::take_in(&mut suite, &schema, folders, project)?;
+        Ok((suite, files))
+    })
+    .await
 }
 
 async fn skill_at_commit(

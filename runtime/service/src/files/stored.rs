@@ -15,8 +15,8 @@ use stipule_workspace::{Error, Result};
 use crate::backend::Backend;
 use crate::blocking::blocking;
 
-/// How long a new file is kept before a run is tied to it.
-const HOLD: Duration = Duration::from_secs(24 * 3600);
+/// How long a new file is kept before a run is tied to it. It outlasts the value of an upload.
+const HOLD: Duration = Duration::from_secs(25 * 3600);
 const MAX_NAME_CHARS: usize = 255;
 
 /// The files of a project's runs.
@@ -45,7 +45,7 @@ pub(crate) fn describe(name: &str, bytes: &[u8]) -> Result<FileRef> {
 }
 
 /// Returns a name without folders or control characters.
-fn plain_name(name: &str) -> String {
+pub(super) fn plain_name(name: &str) -> String {
     let last_part = name.rsplit(['/', '\\']).next().unwrap_or(name);
     let visible = last_part.chars().filter(|letter| !letter.is_control());
     let name: String = visible.take(MAX_NAME_CHARS).collect();
@@ -56,6 +56,22 @@ fn plain_name(name: &str) -> String {
     }
 }
 
+/// Stores the bytes of a file that [`describe`] has described.
+pub(super) async fn put(backend: &Backend, file: &FileRef, bytes: Vec<u8>) -> Result<()> {
+    let blob = NewBlob {
+        digest: file.digest.clone(),
+        bytes,
+        held_until: Timestamp::now().after(HOLD),
+    };
+    Ok(backend.store().await?.put_blob(blob).await?)
+}
+
+/// Returns the bytes of a stored file.
+pub(super) async fn fetch(backend: &Backend, file: &FileRef) -> Result<Vec<u8>> {
+    let bytes = backend.store().await?.blob(&file.digest).await?;
+    bytes.ok_or_else(|| Error::not_found(format!("`{}` is no longer in the store", file.name)))
+}
+
 impl StoredFiles {
     pub(crate) fn new(backend: Backend) -> Self {
         Self {
@@ -64,20 +80,10 @@ impl StoredFiles {
         }
     }
 
-    /// Stores the bytes of a file that [`describe`] has described.
-    pub(crate) async fn put(&self, file: &FileRef, bytes: Vec<u8>) -> Result<()> {
-        let blob = NewBlob {
-            digest: file.digest.clone(),
-            bytes,
-            held_until: Timestamp::now().after(HOLD),
-        };
-        Ok(self.backend.store().await?.put_blob(blob).await?)
-    }
-
     async fn describe_and_put(&self, name: &str, bytes: Vec<u8>) -> Result<FileRef> {
         let name = name.to_owned();
         let (file, bytes) = blocking(move || Ok((describe(&name, &bytes)?, bytes))).await?;
-        self.put(&file, bytes).await?;
+        put(&self.backend, &file, bytes).await?;
         Ok(file)
     }
 
@@ -85,10 +91,7 @@ impl StoredFiles {
         if let Some(bytes) = self.open().get(&file.digest).and_then(Weak::upgrade) {
             return Ok(bytes);
         }
-        let Some(bytes) = self.backend.store().await?.blob(&file.digest).await? else {
-            let message = format!("`{}` is no longer in the store", file.name);
-            return Err(Error::not_found(message));
-        };
+        let bytes = fetch(&self.backend, file).await?;
 
         let mut open = self.open();
         open.retain(|_, bytes| bytes.strong_count() > 0);

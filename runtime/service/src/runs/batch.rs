@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::path::Path;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use futures_util::{StreamExt, future, stream};
@@ -15,6 +16,7 @@ use tempfile::SpooledTempFile;
 use tokio::sync::Semaphore;
 
 use super::runner::Runner;
+use crate::files::CheckedInput;
 use crate::json_lines::{BadLines, JsonLines};
 
 /// The largest input of one run, in a file of its own or on one line of a batch.
@@ -62,6 +64,7 @@ impl<'a> Batch<'a> {
         options: &'a BatchOptions,
         reader: impl Read,
         name: &str,
+        folder: &Path,
         prepare: impl Fn(&mut Value) -> Result<()>,
     ) -> Result<Self> {
         if options.budget_usd.is_some()
@@ -80,11 +83,15 @@ impl<'a> Batch<'a> {
         let mut spool = BufWriter::new(SpooledTempFile::new(MAX_SPOOL_BYTES_IN_MEMORY));
         let mut lines = 0;
         while let Some(mut input) = source.next_value()? {
-            if let Err(error) = prepare(&mut input).and_then(|()| runner.validate(&input)) {
-                source.reject_line(error);
-                continue;
-            }
-            writeln!(spool, "{input}").map_err(spool_error)?;
+            let input = match prepare(&mut input).and_then(|()| runner.check_input(input, folder)) {
+                Ok(input) => input,
+                Err(error) => {
+                    source.reject_line(error);
+                    continue;
+                }
+            };
+            serde_json::to_writer(&mut spool, &input).map_err(|error| spool_error(error.into()))?;
+            writeln!(spool).map_err(spool_error)?;
             lines += 1;
         }
         let bad_lines = source.finish("nothing ran")?;
@@ -138,7 +145,7 @@ impl<'a> Batch<'a> {
 
 /// The input of one run, with its idempotency key.
 struct Line {
-    input: Value,
+    input: CheckedInput,
     key: Option<Digest>,
 }
 
@@ -152,12 +159,12 @@ struct LineKeys<'a> {
 
 impl LineKeys<'_> {
     fn parse(&mut self, line: io::Result<String>) -> io::Result<Line> {
-        let input: Value = json::parse_trusted(&line?)?;
+        let input: CheckedInput = json::parse_trusted(&line?)?;
         let Some(batch_key) = self.batch_key else {
             return Ok(Line { input, key: None });
         };
 
-        let content = Digest::of(&input);
+        let content = Digest::of(input.value());
         let earlier = self.occurrences.entry(content.clone()).or_default();
         let key = Digest::of(&json!([
             "batch",
@@ -198,7 +205,7 @@ impl BatchProgress<'_> {
         }
 
         let result = match line {
-            Ok(Line { input, key }) => self.runner.run_validated(input, key).await,
+            Ok(Line { input, key }) => self.runner.run_checked(input, key).await,
             Err(error) => Err(Error::not_configured(format!(
                 "cannot read the temporary copy of the batch: {error}"
             ))),

@@ -13,6 +13,7 @@ use super::accepted::Accepted;
 use super::drivers::{Drivers, RunAdapters};
 use super::scheduler::Scheduler;
 use crate::caller::{Caller, current_user};
+use crate::files::service::Files;
 use crate::history::runs::History;
 
 /// Resumes and cancels stored runs.
@@ -61,13 +62,25 @@ impl Runs {
 
     /// Returns the run that `caller` has started under an idempotency key, if there is one.
     pub async fn find_by_key(&self, key: &str, caller: &Caller) -> Result<Option<Accepted>> {
+        let found = self.holder_of_key(stored_key(key, &caller.user)).await?;
+        Ok(found.map(|run| self.follow(&run)))
+    }
+
+    /// Returns the run that has this stored key, if there is one.
+    pub(super) async fn holder_of_key(&self, key: Digest) -> Result<Option<RunId>> {
         let query = Query {
-            key: Some(stored_key(key, &caller.user)),
+            key: Some(key),
             limit: 1,
             ..Query::default()
         };
-        let found = self.drivers.backend.store().await?.runs(query).await?;
-        Ok(found.first().map(|run| self.follow(&run.id)))
+        let mut found = self.drivers.backend.store().await?.runs(query).await?;
+        Ok(found.pop().map(|run| run.id))
+    }
+
+    pub(crate) fn files(&self) -> Files {
+        Files {
+            backend: self.drivers.backend.clone(),
+        }
     }
 
     /// Resumes a run, or returns nothing if it has a driver. The capabilities of `shared` are

@@ -1,5 +1,6 @@
 //! Starting runs of one workflow.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -15,6 +16,10 @@ use super::control::{Runs, stored_key};
 use super::refresh::PlanRefresher;
 use super::scheduler::StartOutcome;
 use crate::caller::Caller;
+use crate::files::CheckedInput;
+use crate::files::fields::mentions_files;
+use crate::files::intake::{Origin, is_same_input};
+use crate::files::service::Sender;
 use crate::loader::WorkspaceLoader;
 use crate::planner::RunOptions;
 
@@ -38,6 +43,8 @@ pub struct Runner {
     refresher: PlanRefresher,
     /// The models that the plan uses.
     models: Vec<ModelProfile>,
+    /// The input schema, if it has a file anywhere. No other need be searched.
+    file_schema: Option<Schema>,
 }
 
 impl RunnerFactory {
@@ -65,6 +72,7 @@ impl RunnerFactory {
             runs: self.runs.clone(),
             owner: self.owner.clone(),
             forced_model: self.options.model.clone(),
+            file_schema: checked.plan.input_schema.clone().filter(mentions_files),
             checked,
             refresher,
             models,
@@ -86,10 +94,22 @@ impl Runner {
     /// Runs the workflow until it ends, waits or is stopped.
     ///
     /// An idempotency key that was used before returns that run, which is resumed if need be.
+    /// A file in the input is a data URL or an upload. No path is read.
     pub async fn run(&self, input: Value, idempotency_key: Option<&str>) -> Result<Run> {
-        self.validate(&input)?;
-        let key = idempotency_key.map(|key| stored_key(key, &self.owner.user));
-        self.run_validated(input, key).await
+        self.run_from(Sender::Remote(&self.owner), input, idempotency_key)
+            .await
+    }
+
+    /// Does the same as [`run`](Self::run) for input that this process's user has written. Its files
+    /// can be paths, which start from `folder`.
+    pub async fn run_with_paths(
+        &self,
+        input: Value,
+        folder: &Path,
+        idempotency_key: Option<&str>,
+    ) -> Result<Run> {
+        self.run_from(Sender::Local(folder), input, idempotency_key)
+            .await
     }
 
     /// Stores a run for `caller`, and returns at once.
@@ -101,7 +121,7 @@ impl Runner {
         idempotency_key: Option<&str>,
         caller: &Caller,
     ) -> Result<Accepted> {
-        self.validate(&input)?;
+        let input = self.take_in(input, Sender::Remote(caller)).await?;
         let key = idempotency_key.map(|key| stored_key(key, &caller.user));
         match self.store_run(input, key, caller).await? {
             StartOutcome::Started(accepted) => Ok(accepted),
@@ -115,8 +135,30 @@ impl Runner {
         self.refresher.announce_ended_rollouts().await
     }
 
+    /// Checks an input and its files, whose paths start from `folder`. It stores nothing, and blocks
+    /// while it reads.
+    pub(crate) fn check_input(&self, input: Value, folder: &Path) -> Result<CheckedInput> {
+        let origin = Origin::Folder(folder.to_owned());
+        let input = CheckedInput::check(input, self.file_schema.as_ref(), &origin)?;
+        self.validate(input.value())?;
+        Ok(input)
+    }
+
+    async fn run_from(&self, sender: Sender<'_>, input: Value, key: Option<&str>) -> Result<Run> {
+        let input = self.take_in(input, sender).await?;
+        let key = key.map(|key| stored_key(key, &self.owner.user));
+        self.run_checked(input, key).await
+    }
+
+    async fn take_in(&self, input: Value, sender: Sender<'_>) -> Result<CheckedInput> {
+        let schema = self.file_schema.as_ref();
+        let input = self.runs.files().check(input, schema, sender).await?;
+        self.validate(input.value())?;
+        Ok(input)
+    }
+
     /// Fails unless `input` fits the workflow's `input_schema`.
-    pub(crate) fn validate(&self, input: &Value) -> Result<()> {
+    fn validate(&self, input: &Value) -> Result<()> {
         let plan = self.plan();
         let Some(schema) = &plan.input_schema else {
             return Ok(());
@@ -137,10 +179,14 @@ impl Runner {
         Err(error)
     }
 
-    /// Runs the workflow on input that has been validated.
+    /// Runs the workflow on input that has been checked.
     ///
     /// A batch holds a thousand of these futures, so all but the driver's are boxed.
-    pub(crate) async fn run_validated(&self, input: Value, key: Option<Digest>) -> Result<Run> {
+    pub(crate) async fn run_checked(
+        &self,
+        input: CheckedInput,
+        key: Option<Digest>,
+    ) -> Result<Run> {
         let outcome = Box::pin(self.store_run(input, key, &self.owner)).await?;
         match outcome {
             StartOutcome::Started(accepted) => accepted.finish().await,
@@ -167,32 +213,45 @@ impl Runner {
 
     async fn store_run(
         &self,
-        input: Value,
+        input: CheckedInput,
         key: Option<Digest>,
         caller: &Caller,
     ) -> Result<StartOutcome> {
+        // A repeated request must store no file, since no new run would hold it.
+        if input.has_files()
+            && let Some(key) = &key
+            && let Some(earlier) = self.runs.holder_of_key(key.clone()).await?
+        {
+            Box::pin(self.require_same_request(&earlier, input.value())).await?;
+            return Ok(StartOutcome::KeyTaken(earlier));
+        }
+
         // The input is needed again only if its key turns out to be taken.
-        let input_for_key = key.is_some().then(|| input.clone());
+        let input_for_key = key.is_some().then(|| input.value().clone());
 
         let current = self.refresher.current().await?;
+        let (input, files) = self.runs.files().store(input).await?;
         let mut run = current.template.instantiate(input, key);
+        run.header.files = files;
         run.header.principal.user.clone_from(&caller.user);
         run.header.traceparent = caller.traceparent();
 
         tracing::debug!(run = %run.header.id, workflow = self.plan().name, "starting a run");
         let outcome = self.runs.scheduler.start(run, &current.adapters).await?;
-        if let StartOutcome::KeyTaken(earlier) = &outcome {
-            Box::pin(self.require_same_request(earlier, input_for_key.as_ref())).await?;
+        if let StartOutcome::KeyTaken(earlier) = &outcome
+            && let Some(input) = &input_for_key
+        {
+            Box::pin(self.require_same_request(earlier, input)).await?;
         }
         Ok(outcome)
     }
 
     /// Fails unless the run that holds an idempotency key is of this workflow and this input.
-    async fn require_same_request(&self, earlier: &RunId, input: Option<&Value>) -> Result<()> {
+    async fn require_same_request(&self, earlier: &RunId, input: &Value) -> Result<()> {
         let run = self.runs.history().run(earlier).await?;
         let difference = if run.workflow != self.plan().name {
             format!("the workflow `{}`", run.workflow)
-        } else if Some(&run.input) != input {
+        } else if !is_same_input(&run.input, input) {
             "different input".to_owned()
         } else {
             return Ok(());
