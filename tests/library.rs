@@ -16,7 +16,8 @@ use stipule::engine::gateway::{GatewayError, Reply, Request};
 use stipule::engine::{FailureKind, RunId, Status};
 use stipule::server::{Options, Server};
 use stipule::{
-    Capability, ErrorKind, Gateway, Project, RunOptions, Runner, TypedRun, Verdict, async_trait,
+    Capability, ErrorKind, FileRef, Gateway, Project, RunOptions, Runner, TypedRun, Verdict,
+    async_trait,
 };
 use tempfile::TempDir;
 
@@ -426,4 +427,26 @@ async fn a_gateway_that_panics_fails_its_own_step() {
     let failure = run.error.unwrap();
     assert_eq!(failure.kind, FailureKind::Provider);
     assert!(failure.message.contains("panicked"), "{}", failure.message);
+}
+
+#[tokio::test]
+async fn a_program_uploads_a_file_and_no_path_is_read() {
+    let example = Example::new();
+    let workflow = "{steps: {a: {value: 1}}, output: '${{ input }}'}";
+    fs::write(example.folder.path().join("workflows/pass.yaml"), workflow).unwrap();
+    let project = example.project();
+    let runner = project.runner("pass", RunOptions::default()).await.unwrap();
+
+    let file = project.upload("a.txt", b"total 41".to_vec()).await.unwrap();
+    let result = runner.run_typed::<FileRef>(&file, None).await.unwrap();
+
+    assert_eq!(result.output.as_ref(), Some(&file));
+    let bytes = project.read_file(&result.run.id, &file).await.unwrap();
+    assert_eq!(bytes, b"total 41");
+
+    let path = json!({"$file": example.config_path()});
+    let error = runner.run(path, None).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    let for_another_user = runner.start(file.to_json(), None, "somebody else").await;
+    assert!(for_another_user.is_err());
 }

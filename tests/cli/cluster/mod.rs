@@ -4,6 +4,7 @@ mod commands;
 mod connections;
 mod failover;
 mod faults;
+mod files;
 mod pgbouncer;
 mod promises;
 mod proxies;
