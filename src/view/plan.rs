@@ -1,6 +1,6 @@
 //! Renders `stipule plan`, as text or as a Mermaid flowchart.
 
-use stipule_plan::{GrantOutline, Outline, SkillOutline, StepOutline};
+use stipule_plan::{GrantOutline, Outline, PartKind, PromptPart, SkillOutline, StepOutline};
 
 use super::graph::{self, GraphRow};
 use super::layout::{Row, table};
@@ -38,6 +38,7 @@ fn step_rows(step: &StepOutline, graph_row: Option<&GraphRow>) -> Vec<Row> {
         lines.push(format!("after {}", step.needs.join(", ")));
     }
     lines.extend(details(step));
+    let mut lines: Vec<_> = lines.iter().map(|line| brief_text(line)).collect();
     lines.extend(permissions(step, ""));
 
     let mut rows = vec![vec![
@@ -46,7 +47,7 @@ fn step_rows(step: &StepOutline, graph_row: Option<&GraphRow>) -> Vec<Row> {
         action(step),
     ]];
     for line in lines {
-        let detail = styled(DIM, brief_text(&line));
+        let detail = styled(DIM, line);
         rows.push(vec![below.to_owned(), String::new(), detail]);
     }
     rows
@@ -135,24 +136,40 @@ fn details(step: &StepOutline) -> Vec<String> {
     lines
 }
 
-/// Returns lines for what a step may run and call, with the rules that allow it. In a child
-/// workflow, `prefix` names the steps that lead to this one.
+/// Returns lines for what a step sends, and may run and call, with the rules that allow it. In a
+/// child workflow, `prefix` names the steps that lead to this one.
 fn permissions(step: &StepOutline, prefix: &str) -> Vec<String> {
     let mut lines = Vec::new();
 
-    if step.kind == "route" {
-        for skill in &step.skills {
-            lines.push(format!("{prefix}may run {}", describe_skill(skill)));
+    for skill in &step.skills {
+        let mut indent = prefix;
+        if step.kind == "route" {
+            lines.push(brief_text(&format!(
+                "{prefix}may run {}",
+                describe_skill(skill)
+            )));
+            indent = "  ";
+        }
+        if !skill.prompt.is_empty() {
+            let parts: Vec<_> = skill.prompt.iter().map(describe_part).collect();
+            // This line is never shortened, since any part may be the large one.
+            let line = format!("{indent}prompt tokens: {}", parts.join(", "));
+            lines.push(escape_controls(&line).replace('\n', "\\n"));
         }
     }
     for grant in &step.grants {
-        lines.push(format!("{prefix}may call {}", describe_grant(grant)));
+        lines.push(brief_text(&format!(
+            "{prefix}may call {}",
+            describe_grant(grant)
+        )));
         for rule in &grant.rules {
-            lines.push(format!("  {rule}"));
+            lines.push(brief_text(&format!("  {rule}")));
         }
     }
     if let Some(reason) = &step.accept_flow {
-        lines.push(format!("{prefix}waives the flow check: {reason}"));
+        lines.push(brief_text(&format!(
+            "{prefix}waives the flow check: {reason}"
+        )));
     }
     if let Some(child) = &step.workflow {
         for inner in &child.steps {
@@ -160,6 +177,27 @@ fn permissions(step: &StepOutline, prefix: &str) -> Vec<String> {
         }
     }
     lines
+}
+
+fn describe_part(part: &PromptPart) -> String {
+    let name = part.name.as_deref().unwrap_or_default();
+    let label = match part.kind {
+        PartKind::Instructions => "instructions",
+        PartKind::OutputSchema => "output schema",
+        PartKind::Examples => "examples",
+        PartKind::Context => &format!("context {name}"),
+        PartKind::Catalog => "catalog",
+        PartKind::ResidentSkills => "resident skills",
+        PartKind::Mention => &format!("skill {name}"),
+        PartKind::Specialization => "specialization",
+        PartKind::LanguageSkills => "language skills",
+    };
+
+    match (part.tokens, part.budget) {
+        (Some(tokens), _) => format!("{label} {tokens}"),
+        (None, Some(budget)) => format!("{label} at run time (at most {budget})"),
+        (None, None) => format!("{label} at run time"),
+    }
 }
 
 fn describe_grant(grant: &GrantOutline) -> String {

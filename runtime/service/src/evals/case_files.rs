@@ -46,7 +46,7 @@ impl CaseFiles {
         let mut files = Self::default();
         for case in &mut suite.cases {
             files.take_in_case(case, schema, &origin).map_err(|error| {
-                Error::invalid_input(format!("in the case `{}`, {error}", case.name))
+                Error::invalid_input(format!("in the case `{}`: {error}", case.name))
                     .with_optional_help(error.help().map(str::to_owned))
             })?;
         }
@@ -119,26 +119,27 @@ impl FileService for CaseFiles {
     }
 }
 
-/// Writes a file beside the cases, and makes `case` name it by its path. Returns that path, if
-/// nothing was there before. It may block.
-pub(super) fn save_for_case(
+/// Writes those of `files` that a case has into its skill's folder, and makes the case name them by
+/// their paths. It may block.
+pub(super) fn save_files_of_case(
     case: &mut Value,
-    file: &FileRef,
-    bytes: &[u8],
+    files: &[(FileRef, Vec<u8>)],
     folders: &CaseFolders,
-) -> Result<Option<PathBuf>> {
-    // With the digest before it, a name such as `skill.yaml` means nothing to the project.
-    let name = format!("{}-{}", file.digest.short(), file.name);
+) -> Result<()> {
     let folder = folders.skill.join(CaseFolders::FILES);
-    let was_there = folder.join(&name).exists();
-    let path = save_new(&folder, &name, &file.digest, bytes)?;
-
-    let saved_name = path.file_name().unwrap_or_default().to_string_lossy();
-    let relative_path = format!("{}/{saved_name}", folders.files_from_cases);
     for object in file_objects_mut(case) {
-        if object[FILE_KEY] == file.digest.as_str() {
-            *object = json!({FILE_KEY: relative_path, "name": object["name"]});
-        }
+        let mut held = files.iter();
+        let Some((file, bytes)) = held.find(|(file, _)| object[FILE_KEY] == file.digest.as_str())
+        else {
+            continue;
+        };
+
+        // With the digest before it, a name such as `skill.yaml` means nothing to the project.
+        let name = format!("{}-{}", file.digest.short(), file.name);
+        let path = save_new(&folder, &name, &file.digest, bytes)?;
+        let saved_name = path.file_name().unwrap_or_default().to_string_lossy();
+        let relative_path = format!("{}/{saved_name}", folders.files_from_cases);
+        *object = json!({FILE_KEY: relative_path, "name": object["name"]});
     }
-    Ok((!was_there).then_some(path))
+    Ok(())
 }
