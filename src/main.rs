@@ -27,6 +27,8 @@ const STACK_BYTES: usize = 8 << 20;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    stipule_documents::isolate_pdf_parsing();
+
     let cli = Cli::from_arguments().unwrap_or_else(|error| exit_with_usage_error(&error));
     let context = Context::new(cli.directory, Output::new(cli.json));
 

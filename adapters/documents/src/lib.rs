@@ -1,35 +1,47 @@
 //! Looks into files: their type, whether they can be read, and their text.
 //!
-//! Every function may take a while, and so belongs on a blocking thread.
+//! Every function may take a while, and so belongs on a blocking thread. Each error is a clause
+//! about the file, such as "it is encrypted".
 #![warn(missing_docs)]
 
-use stipule_contracts::file::{PDF, UNKNOWN_TYPE, is_text};
+mod detect;
+mod image;
+mod pdf;
+
+use stipule_contracts::file::{PDF, is_image, is_text};
 use stipule_source::read_text;
 
-/// Returns the type of a file's content, which is one of
-/// [`MEDIA_TYPES`](stipule_contracts::file::MEDIA_TYPES). The name only tells kinds of text apart.
-pub fn media_type(bytes: &[u8], _name: &str) -> &'static str {
-    if bytes.starts_with(b"\x89PNG") {
-        "image/png"
-    } else if bytes.starts_with(b"%PDF") {
-        PDF
-    } else if std::str::from_utf8(bytes).is_ok() {
-        "text/plain"
-    } else {
-        UNKNOWN_TYPE
-    }
-}
+pub use self::detect::media_type;
+pub use self::image::{ImageSize, image_size};
+pub use self::pdf::{isolate_pdf_parsing, page_count};
 
-/// Fails if no model could read a file of this type, as with an encrypted or broken PDF. The error
-/// is a clause such as "it is encrypted".
-pub fn check_readable(_bytes: &[u8], _media_type: &str) -> Result<(), String> {
+/// The size of the longest text that is read from a file.
+const MAX_TEXT_BYTES: usize = 16 << 20;
+
+/// Fails if no model could read a file of this type, as with an encrypted or broken PDF.
+pub fn check_readable(bytes: &[u8], media_type: &str) -> Result<(), String> {
+    if media_type == PDF {
+        page_count(bytes)?;
+    } else if is_image(media_type) {
+        image_size(bytes, media_type)?;
+    }
     Ok(())
 }
 
-/// Returns the text of a text file or a PDF. The error is a clause such as "it is a scan".
+/// Returns the text of a text file or a PDF. A scan has none, which is an error.
 pub fn text(bytes: &[u8], media_type: &str) -> Result<String, String> {
+    if media_type == PDF {
+        return pdf::text(bytes);
+    }
     if !is_text(media_type) {
         return Err("it has no text".to_owned());
     }
-    read_text(bytes, 16 << 20).map_err(|error| error.to_string())
+    read_text(bytes, MAX_TEXT_BYTES as u64).map_err(|error| error.to_string())
+}
+
+/// Returns where `needle` last occurs in `bytes`.
+fn find_last(bytes: &[u8], needle: &[u8]) -> Option<usize> {
+    bytes
+        .windows(needle.len())
+        .rposition(|window| window == needle)
 }

@@ -11,6 +11,7 @@ use stipule_support::Redactor;
 use stipule_support::process::{self, CommandTemplate, Output};
 use tokio::time::timeout;
 
+use crate::files::{FileCopies, FileFeatures};
 use crate::protocol::fields::items;
 
 /// The only key of an answer that calls tools.
@@ -21,6 +22,7 @@ pub struct CommandGateway {
     command: Box<dyn CommandTemplate>,
     redactor: Redactor,
     timeout: Duration,
+    file_features: FileFeatures,
 }
 
 impl CommandGateway {
@@ -37,7 +39,14 @@ impl CommandGateway {
             command: Box::new(command),
             redactor,
             timeout,
+            file_features: FileFeatures::default(),
         }
+    }
+
+    /// Lets the program have these kinds of file. It is given the path of a copy of each.
+    pub fn with_file_features(mut self, file_features: FileFeatures) -> Self {
+        self.file_features = file_features;
+        self
     }
 
     async fn run(&self, prompt: &str) -> Result<Output, GatewayError> {
@@ -67,7 +76,10 @@ impl CommandGateway {
 #[async_trait]
 impl Gateway for CommandGateway {
     async fn complete(&self, request: &Request) -> Result<Reply, GatewayError> {
-        let output = self.run(&render_prompt(request)).await?;
+        let copies = FileCopies::write(request)
+            .await
+            .map_err(|error| unusable(format!("its files cannot be written: {error}")))?;
+        let output = self.run(&render_prompt(request, copies.as_ref())).await?;
         let (printed, _, _) = encoding_rs::UTF_8.decode(&output.stdout);
         let answer = printed.trim();
 
@@ -79,6 +91,10 @@ impl Gateway for CommandGateway {
             reply.text = answer.to_owned();
         }
         Ok(reply)
+    }
+
+    fn accepts(&self, media_type: &str) -> bool {
+        self.file_features.cover(media_type)
     }
 
     async fn probe(&self) -> Result<String, GatewayError> {
@@ -99,7 +115,7 @@ fn unusable(message: String) -> GatewayError {
 /// Writes a request as one text, since a command has no roles.
 ///
 /// The messages before the last question are JSON, so that nothing in them can pass for a heading.
-fn render_prompt(request: &Request) -> String {
+fn render_prompt(request: &Request, copies: Option<&FileCopies>) -> String {
     let mut sections = vec![request.system.clone()];
 
     if !request.tools.is_empty() && !request.is_repair {
@@ -109,6 +125,10 @@ fn render_prompt(request: &Request) -> String {
              with the results.\n\n{}",
             json!(request.tools)
         ));
+    }
+
+    if let Some(copies) = copies {
+        sections.push(copies.prompt_section.clone());
     }
 
     let mut history = request.messages.as_slice();

@@ -1,6 +1,7 @@
 //! Makes one HTTP request to a provider. Whether or not the response is streamed, the caller gets
 //! all of it as JSON, with the secrets redacted.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use encoding_rs::{Encoding, UTF_8};
@@ -18,6 +19,7 @@ use stipule_support::http::{self, LazyClient};
 
 use crate::error_response::{ErrorResponse, is_error};
 use crate::failure::{Cause, RequestFailure, broke_off, too_large};
+use crate::files::RequestBody;
 use crate::key::KeySource;
 use crate::protocol::{ANTHROPIC_VERSION_HEADER, Protocol, anthropic_version};
 use crate::settings::{AZURE_DEPLOYMENTS, Api, RemoteSettings};
@@ -44,7 +46,7 @@ pub(crate) struct Endpoint {
 struct ApiRequest<'a> {
     url: Url,
     /// A request with a body is a POST, and any other is a GET.
-    body: Option<&'a Value>,
+    body: Option<&'a RequestBody>,
     /// A streamed answer's text goes here as it arrives.
     deltas: &'a DeltaSink,
 }
@@ -113,7 +115,7 @@ impl Endpoint {
     pub(crate) async fn post(&self, path: &[&str], body: &Value) -> Result<Value, RequestFailure> {
         let request = ApiRequest {
             url: self.url(path),
-            body: Some(body),
+            body: Some(&RequestBody::new(body, &HashMap::new())?),
             deltas: &DeltaSink::default(),
         };
         self.exchange(&request).await
@@ -122,7 +124,7 @@ impl Endpoint {
     /// Asks the model for a turn. If the answer is streamed, its text also goes to `deltas`.
     pub(crate) async fn generate(
         &self,
-        body: &Value,
+        body: &RequestBody,
         deltas: &DeltaSink,
     ) -> Result<Value, RequestFailure> {
         let mut url = self.url(&self.protocol.operation_path(&self.settings));
@@ -178,7 +180,7 @@ impl Endpoint {
         key: Option<&SecretString>,
     ) -> Result<Value, RequestFailure> {
         let client = self.client().await?;
-        let builder = self.add_headers(request.builder(client)?, key);
+        let builder = self.add_headers(request.builder(client), key);
         let response = http::send(builder)
             .await
             .map_err(|error| self.transport_error(error))?;
@@ -415,19 +417,12 @@ impl Endpoint {
 }
 
 impl ApiRequest<'_> {
-    fn builder(&self, client: &Client) -> Result<RequestBuilder, GatewayError> {
+    fn builder(&self, client: &Client) -> RequestBuilder {
         let url = self.url.clone();
-        let Some(body) = self.body else {
-            return Ok(client.get(url));
-        };
-
-        let mut bytes = Vec::with_capacity(4 << 10);
-        serde_json::to_writer(&mut bytes, body)
-            .map_err(|error| GatewayError::mistaken(error.to_string()))?;
-        Ok(client
-            .post(url)
-            .header(CONTENT_TYPE, "application/json")
-            .body(bytes))
+        match self.body {
+            Some(body) => body.add_to(client.post(url)),
+            None => client.get(url),
+        }
     }
 }
 

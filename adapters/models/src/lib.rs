@@ -12,6 +12,7 @@ mod dialect;
 mod endpoint;
 mod error_response;
 mod failure;
+mod files;
 mod key;
 mod prices;
 mod probe;
@@ -23,6 +24,7 @@ mod surrogates;
 
 pub use command::CommandGateway;
 pub use dialect::Dialect;
+pub use files::FileFeatures;
 pub use key::{KeyCommand, KeySource};
 pub use prices::ListPrice;
 pub use remote::RemoteGateway;

@@ -1,7 +1,5 @@
 //! Asks a model on a server for a turn, in any of the protocols.
 
-use std::borrow::Cow;
-
 use async_trait::async_trait;
 use serde_json::Value;
 use stipule_engine::Gateway;
@@ -11,6 +9,7 @@ use stipule_support::Redactor;
 use crate::dialect::strip_placeholders;
 use crate::endpoint::Endpoint;
 use crate::failure::{Cause, RequestFailure};
+use crate::files::{self, RequestBody};
 use crate::key::KeySource;
 use crate::probe::probe;
 use crate::protocol::fields::items;
@@ -42,7 +41,9 @@ impl RemoteGateway {
     async fn take_turn(&self, request: &Request) -> Result<Reply, GatewayError> {
         let settings = &self.endpoint.settings;
 
-        let mut outgoing = Cow::Borrowed(request);
+        let mut outgoing = files::within_limits(request, settings).await?;
+        files::rename_file_keys(&mut outgoing, settings);
+
         let mut paused_turn = None;
         if let Some(last) = request.messages.last()
             && last.role == Role::Assistant
@@ -69,14 +70,13 @@ impl RemoteGateway {
     /// The instructions also hold the schema, and every answer is validated, so such a server is
     /// still of use.
     async fn send(&self, request: &Request) -> Result<Value, RequestFailure> {
-        let deltas = &request.context.deltas;
         if self.rejected_schemas.covers(request) {
             let body = self.body_without_schema(request);
-            return self.endpoint.generate(&body, deltas).await;
+            return self.generate(&body, request).await;
         }
 
         let body = self.body(request);
-        let failure = match self.endpoint.generate(&body, deltas).await {
+        let failure = match self.generate(&body, request).await {
             Ok(response) => return Ok(response),
             Err(failure) => failure,
         };
@@ -89,13 +89,21 @@ impl RemoteGateway {
         }
 
         // Only an answer proves that the schema was the cause.
-        let response = self.endpoint.generate(&without_schema, deltas).await?;
+        let response = self.generate(&without_schema, request).await?;
         tracing::debug!(
             ?scope,
             "the server rejects the answer's schema, which is left out from now on"
         );
         self.rejected_schemas.remember(scope, request);
         Ok(response)
+    }
+
+    async fn generate(&self, json: &Value, request: &Request) -> Result<Value, RequestFailure> {
+        let body = RequestBody::new(json, &request.files)?;
+        if !request.files.is_empty() {
+            files::check_request_size(body.size(), &self.endpoint.settings)?;
+        }
+        self.endpoint.generate(&body, &request.context.deltas).await
     }
 
     fn body(&self, request: &Request) -> Value {
@@ -126,10 +134,16 @@ impl Gateway for RemoteGateway {
         reply.text = self.endpoint.redact(&reply.text);
 
         generate_missing_ids(&mut reply, request.messages.len());
+        files::restore_file_keys(&mut reply, request, &self.endpoint.settings);
         if self.endpoint.settings.has_strict_mode() {
             strip_reply_placeholders(&mut reply, request);
         }
         Ok(reply)
+    }
+
+    fn accepts(&self, media_type: &str) -> bool {
+        let settings = &self.endpoint.settings;
+        settings.file_features.cover(media_type) && files::api_takes(settings.api, media_type)
     }
 
     async fn probe(&self) -> Result<String, GatewayError> {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use stipule_support::Redactor;
 
 use crate::dialect::Dialect;
+use crate::files::FileFeatures;
 
 /// The URL of an Azure deployment has this in its path.
 pub(crate) const AZURE_DEPLOYMENTS: &str = "/openai/deployments/";
@@ -53,6 +54,9 @@ pub struct RemoteSettings {
     pub extra_body: Option<Value>,
     /// These are added to every request.
     pub headers: Vec<(String, String)>,
+    /// The kinds of file that the model is sent as they are.
+    #[serde(skip)]
+    pub file_features: FileFeatures,
     /// The name of the header that carries the key.
     #[serde(skip)]
     pub key_header: String,
@@ -68,8 +72,7 @@ impl RemoteSettings {
     /// Returns the defaults for this model at this address, which a project may then override.
     pub fn defaults(api: Api, base_url: Url, model: String, max_tokens: Option<u32>) -> Self {
         let is_azure = is_azure(&base_url);
-        let is_openai =
-            api == Api::Responses || is_azure || base_url.host_str() == Some("api.openai.com");
+        let is_openai = is_openai(api, &base_url);
 
         let dialect = match api {
             Api::Messages => Some(Dialect::Anthropic),
@@ -78,7 +81,7 @@ impl RemoteSettings {
             _ => dialect_behind_openai_protocol(api, &base_url, &model),
         };
         let schema_with_tools = match api {
-            Api::Gemini => !model.contains("gemini-1.") && !model.contains("gemini-2."),
+            Api::Gemini => !is_before_gemini_3(&model),
             _ => is_openai || api == Api::Messages,
         };
         let key_header = match api {
@@ -99,6 +102,7 @@ impl RemoteSettings {
             dialect,
             schema_with_tools,
             max_tokens_field,
+            file_features: FileFeatures::default_for(api),
             key_header: key_header.to_owned(),
             stream: api == Api::Messages && may_take_long,
             temperature: None,
@@ -124,6 +128,20 @@ impl RemoteSettings {
 
     pub(crate) fn is_azure(&self) -> bool {
         is_azure(&self.base_url)
+    }
+
+    pub(crate) fn is_openai(&self) -> bool {
+        is_openai(self.api, &self.base_url)
+    }
+
+    pub(crate) fn is_before_gemini_3(&self) -> bool {
+        is_before_gemini_3(&self.model)
+    }
+
+    /// Behind a proxy, only the names of Bedrock's models give it away.
+    pub(crate) fn is_bedrock(&self) -> bool {
+        let host = self.base_url.host_str().unwrap_or_default();
+        host.starts_with("bedrock-") || self.model.contains("anthropic.claude-")
     }
 
     /// Vertex AI is known by its path, which stays the same behind a proxy or a private endpoint.
@@ -166,6 +184,14 @@ impl RemoteSettings {
             self.model
         )
     }
+}
+
+fn is_before_gemini_3(model: &str) -> bool {
+    model.contains("gemini-1.") || model.contains("gemini-2.")
+}
+
+fn is_openai(api: Api, url: &Url) -> bool {
+    api == Api::Responses || is_azure(url) || url.host_str() == Some("api.openai.com")
 }
 
 fn is_azure(url: &Url) -> bool {

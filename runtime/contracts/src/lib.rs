@@ -8,6 +8,7 @@
 #![warn(missing_docs)]
 
 mod digest;
+pub mod features;
 pub mod file;
 pub mod instant;
 mod placeholder;

@@ -271,7 +271,7 @@ impl Prepared {
         }
 
         // Servers that enforce a schema do not show it to the model, and some do not enforce it.
-        let schema = self.skill.definition.output_schema.document();
+        let schema = self.skill.definition.output_schema.for_model().document();
         let answer = if self.tools.is_empty() && self.files_for_model().next().is_none() {
             "Answer"
         } else {

@@ -1,11 +1,13 @@
 //! Speaks OpenAI's Chat Completions, as Azure, OpenRouter, Ollama, vLLM and llama.cpp do.
 
 use serde_json::{Value, json};
-use stipule_engine::gateway::{Finish, GatewayError, Message, Reply, Request, ToolCall};
+use stipule_contracts::file::PDF;
+use stipule_engine::gateway::{Finish, GatewayError, Message, Reply, Request, Role, ToolCall};
 use stipule_source::json;
 
 use super::common::{
-    forbids_calls, native_turn, parse_tool_call, to_native, unrecognized, wire_schema,
+    file_label, forbids_calls, native_turn, nonblank, parse_tool_call, pdf_name, to_native,
+    unrecognized, wire_schema,
 };
 use super::fields::{
     ObjectBuilder, apply_delta, array_field_mut, field_mut, items, take_field, text,
@@ -13,6 +15,7 @@ use super::fields::{
 use super::finish_reason::{self, FinishReason};
 use super::{Protocol, content, usage};
 use crate::dialect::openai_function;
+use crate::files::data_url;
 use crate::settings::RemoteSettings;
 
 /// One server or another puts the model's reasoning in each of these.
@@ -145,10 +148,42 @@ fn encode_messages(request: &Request, settings: &RemoteSettings) -> Vec<Value> {
     if !request.system.is_empty() {
         messages.push(json!({"role": "system", "content": request.system}));
     }
-    for message in &request.messages {
-        messages.push(encode_message(message, settings));
+
+    // A tool's message takes only text, and nothing may come between the results of one turn. So
+    // their files follow the last of them, in a user's message.
+    let both_are_results =
+        |first: &Message, second: &Message| first.role == Role::Tool && second.role == Role::Tool;
+    for group in request.messages.chunk_by(both_are_results) {
+        let mut result_files = Vec::new();
+        for message in group {
+            messages.push(encode_message(message, settings));
+            if message.role == Role::Tool {
+                result_files.extend(file_parts(message));
+            }
+        }
+        if !result_files.is_empty() {
+            messages.push(json!({"role": "user", "content": result_files}));
+        }
     }
     messages
+}
+
+fn file_parts(message: &Message) -> Vec<Value> {
+    let mut parts = Vec::new();
+    for file in &message.attachments {
+        parts.push(text_part(&file_label(file)));
+        if file.media_type == PDF {
+            let pdf = json!({"filename": pdf_name(file), "file_data": data_url(file)});
+            parts.push(json!({"type": "file", "file": pdf}));
+        } else {
+            parts.push(json!({"type": "image_url", "image_url": {"url": data_url(file)}}));
+        }
+    }
+    parts
+}
+
+fn text_part(text: &str) -> Value {
+    json!({"type": "text", "text": text})
 }
 
 fn encode_message(message: &Message, settings: &RemoteSettings) -> Value {
@@ -162,7 +197,13 @@ fn encode_message(message: &Message, settings: &RemoteSettings) -> Value {
 
     let mut encoded = ObjectBuilder::default();
     encoded.set("role", json!(message.role));
-    encoded.set("content", encode_content(&message.content, native));
+    if message.role == Role::User && !message.attachments.is_empty() {
+        let mut parts = file_parts(message);
+        parts.push(text_part(nonblank(&message.content)));
+        encoded.set("content", parts);
+    } else {
+        encoded.set("content", encode_content(&message.content, native));
+    }
     encoded.set("tool_calls", calls);
     encoded.set("tool_call_id", message.tool_call_id.as_deref());
     for name in REASONING_FIELDS {
@@ -181,7 +222,7 @@ fn encode_content(text: &str, native: &Value) -> Value {
     }
 
     if !text.is_empty() {
-        chunks.push(json!({"type": "text", "text": text}));
+        chunks.push(text_part(text));
     }
     chunks.into()
 }

@@ -1,6 +1,7 @@
 //! Holds the rules for requests and replies that are the same in every protocol.
 
 use serde_json::{Value, json};
+use stipule_contracts::file::FileRef;
 use stipule_engine::gateway::{GatewayError, Message, NativeTurn, Request, ToolCall};
 use stipule_source::json;
 
@@ -88,6 +89,21 @@ pub(super) fn nonblank(content: &str) -> &str {
         "(nothing)"
     } else {
         content
+    }
+}
+
+/// Returns the text that goes before a file. An image has no name in any protocol, and the model
+/// has to know which of the input's files it sees.
+pub(super) fn file_label(file: &FileRef) -> String {
+    format!("The file {}:", json!(file.name))
+}
+
+/// Returns the name under which OpenAI is sent a PDF. It goes by the extension.
+pub(super) fn pdf_name(file: &FileRef) -> String {
+    if file.name.ends_with(".pdf") {
+        file.name.clone()
+    } else {
+        format!("{}.pdf", file.name)
     }
 }
 

@@ -1,20 +1,22 @@
 //! Speaks Google's `generateContent`.
 
 use serde_json::{Value, json};
+use stipule_contracts::file::FileRef;
 use stipule_engine::gateway::{
     Finish, GatewayError, Message, Reply, Request, Role, Tokens, Tool, ToolCall,
 };
 use stipule_source::json;
 
 use super::common::{
-    GENERATED_ID_PREFIX, arguments_object, forbids_calls, native_turn, nonblank, parse_tool_call,
-    to_native, unrecognized, wants_json, wire_schema,
+    GENERATED_ID_PREFIX, arguments_object, file_label, forbids_calls, native_turn, nonblank,
+    parse_tool_call, to_native, unrecognized, wants_json, wire_schema,
 };
 use super::fields::{
     ObjectBuilder, apply_delta, array_field_mut, count, field_mut, items, take_field, text,
 };
 use super::{Protocol, finish_reason};
 use crate::dialect::{Dialect, flatten_parameters};
+use crate::files::base64_placeholder;
 use crate::settings::RemoteSettings;
 
 /// Google asks for this signature on a call that another model has made.
@@ -197,14 +199,29 @@ fn encode_contents(request: &Request, settings: &RemoteSettings) -> Vec<Value> {
     let mut contents = Vec::<Value>::new();
     // A result names its function, and results come in the order of their calls.
     let mut unanswered_calls: std::slice::Iter<'_, ToolCall> = [].iter();
+    // The files that the results of the latest turn could not hold themselves.
+    let mut later_files = Vec::new();
 
     for message in &request.messages {
+        if message.role != Role::Tool {
+            add_later_files(&mut contents, &mut later_files);
+        }
+
         let parts = match native_turn(message, settings) {
             // The token stands for a paused turn, so the turn itself is not sent.
             Some(turn) if items(turn).iter().any(is_continuation) => continue,
             Some(turn) => items(turn).to_vec(),
             None if message.role == Role::Tool => {
-                vec![encode_tool_result(message, unanswered_calls.next())]
+                let mut part = encode_tool_result(message, unanswered_calls.next());
+                for file in &message.attachments {
+                    if fits_in_result(file, settings) {
+                        let response = field_mut(&mut part, "functionResponse");
+                        array_field_mut(response, "parts").push(inline_data(file));
+                    } else {
+                        later_files.extend(labeled_file(file));
+                    }
+                }
+                vec![part]
             }
             None => encode_parts(message),
         };
@@ -220,7 +237,28 @@ fn encode_contents(request: &Request, settings: &RemoteSettings) -> Vec<Value> {
             _ => contents.push(json!({"role": role, "parts": parts})),
         }
     }
+    add_later_files(&mut contents, &mut later_files);
     contents
+}
+
+/// The files get an entry of their own, since the one with the results may have nothing else.
+fn add_later_files(contents: &mut Vec<Value>, parts: &mut Vec<Value>) {
+    if !parts.is_empty() {
+        contents.push(json!({"role": "user", "parts": std::mem::take(parts)}));
+    }
+}
+
+/// A function's result can hold files from Gemini 3 on, but no HEIC image.
+fn fits_in_result(file: &FileRef, settings: &RemoteSettings) -> bool {
+    !settings.is_before_gemini_3() && file.media_type != "image/heic"
+}
+
+fn labeled_file(file: &FileRef) -> [Value; 2] {
+    [json!({"text": file_label(file)}), inline_data(file)]
+}
+
+fn inline_data(file: &FileRef) -> Value {
+    json!({"inlineData": {"mimeType": file.media_type, "data": base64_placeholder(file)}})
 }
 
 fn encode_tool_result(message: &Message, call: Option<&ToolCall>) -> Value {
@@ -242,6 +280,9 @@ fn encode_tool_result(message: &Message, call: Option<&ToolCall>) -> Value {
 /// Encodes a message that this model has not written itself.
 fn encode_parts(message: &Message) -> Vec<Value> {
     let mut parts = Vec::new();
+    for file in &message.attachments {
+        parts.extend(labeled_file(file));
+    }
     if !message.content.trim().is_empty() || message.tool_calls.is_empty() {
         parts.push(json!({"text": nonblank(&message.content)}));
     }

@@ -1,18 +1,20 @@
 //! Speaks Anthropic's Messages API.
 
 use serde_json::{Value, json};
+use stipule_contracts::file::PDF;
 use stipule_engine::gateway::{Finish, GatewayError, Message, Reply, Request, Role, Tokens, Tool};
 use stipule_source::json;
 
 use super::common::{
-    arguments_object, forbids_calls, native_turn, parse_tool_call, split_at_prefix, to_native,
-    unrecognized, wire_schema,
+    arguments_object, file_label, forbids_calls, native_turn, parse_tool_call, split_at_prefix,
+    to_native, unrecognized, wire_schema,
 };
 use super::fields::{
     ObjectBuilder, apply_delta, array_field_mut, count, field_mut, items, take_field, text,
 };
 use super::{Protocol, finish_reason, usage};
 use crate::dialect::flatten_parameters;
+use crate::files::base64_placeholder;
 use crate::settings::RemoteSettings;
 
 /// A limit is required. This one leaves room for thinking, and needs no stream.
@@ -228,6 +230,8 @@ fn encode_blocks(request: &Request, index: usize, settings: &RemoteSettings) -> 
     if !split.cacheable.is_empty() {
         blocks.push(cached_text_block(split.cacheable));
     }
+    // Claude does best with files before the question.
+    blocks.extend(file_blocks(message));
     if !message.content.trim().is_empty() || message.tool_calls.is_empty() {
         blocks.push(text_block(split.rest));
     }
@@ -248,10 +252,34 @@ fn encode_tool_result(message: &Message, call_id: &str) -> Value {
         "tool_use_id": sanitize_id(call_id),
         "content": message.content,
     });
+    if !message.attachments.is_empty() {
+        let mut content = vec![text_block(&message.content)];
+        content.extend(file_blocks(message));
+        block["content"] = content.into();
+    }
     if message.is_error {
         block["is_error"] = true.into();
     }
     block
+}
+
+fn file_blocks(message: &Message) -> Vec<Value> {
+    let mut blocks = Vec::new();
+    for file in &message.attachments {
+        let kind = if file.media_type == PDF {
+            "document"
+        } else {
+            "image"
+        };
+        let source = json!({
+            "type": "base64",
+            "media_type": file.media_type,
+            "data": base64_placeholder(file),
+        });
+        blocks.push(text_block(&file_label(file)));
+        blocks.push(json!({"type": kind, "source": source}));
+    }
+    blocks
 }
 
 fn text_block(text: &str) -> Value {

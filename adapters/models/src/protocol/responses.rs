@@ -4,16 +4,18 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 use stipule_contracts::Digest;
+use stipule_contracts::file::PDF;
 use stipule_engine::gateway::{Finish, GatewayError, Message, Reply, Request, Role, Tool};
 
 use super::common::{
-    arguments_object, forbids_calls, native_turn, parse_tool_call, split_at_prefix, to_native,
-    unrecognized, wire_schema,
+    arguments_object, file_label, forbids_calls, native_turn, parse_tool_call, pdf_name,
+    split_at_prefix, to_native, unrecognized, wire_schema,
 };
 use super::fields::{ObjectBuilder, array_field_mut, items, text};
 use super::finish_reason::{self, FinishReason};
 use super::{Protocol, usage};
 use crate::dialect::openai_function;
+use crate::files::data_url;
 use crate::settings::RemoteSettings;
 
 /// These items wait for a client to act, but are not function calls. Only `extra_body` can ask for
@@ -174,7 +176,7 @@ fn encode_items(request: &Request, index: usize, settings: &RemoteSettings) -> V
         return vec![json!({
             "type": "function_call_output",
             "call_id": message.tool_call_id,
-            "output": message.content,
+            "output": tool_output(message),
         })];
     }
     if message.role == Role::User
@@ -182,6 +184,11 @@ fn encode_items(request: &Request, index: usize, settings: &RemoteSettings) -> V
         && let Some(content) = content_with_breakpoint(request, index)
     {
         return vec![message_item(message, content)];
+    }
+    if !message.attachments.is_empty() {
+        let mut content = file_parts(message);
+        content.push(text_part(&message.content));
+        return vec![message_item(message, content.into())];
     }
 
     let mut encoded = Vec::new();
@@ -197,6 +204,33 @@ fn encode_items(request: &Request, index: usize, settings: &RemoteSettings) -> V
         }));
     }
     encoded
+}
+
+fn tool_output(message: &Message) -> Value {
+    if message.attachments.is_empty() {
+        return message.content.as_str().into();
+    }
+    let mut parts = vec![text_part(&message.content)];
+    parts.extend(file_parts(message));
+    parts.into()
+}
+
+fn file_parts(message: &Message) -> Vec<Value> {
+    let mut parts = Vec::new();
+    for file in &message.attachments {
+        let url = data_url(file);
+        parts.push(text_part(&file_label(file)));
+        if file.media_type == PDF {
+            parts.push(json!({"type": "input_file", "filename": pdf_name(file), "file_data": url}));
+        } else {
+            parts.push(json!({"type": "input_image", "image_url": url, "detail": "auto"}));
+        }
+    }
+    parts
+}
+
+fn text_part(text: &str) -> Value {
+    json!({"type": "input_text", "text": text})
 }
 
 fn message_item(message: &Message, content: Value) -> Value {
@@ -217,8 +251,10 @@ fn content_with_breakpoint(request: &Request, index: usize) -> Option<Value> {
     if split.cacheable.is_empty() {
         return None;
     }
-    let rest = json!({"type": "input_text", "text": split.rest});
-    Some(json!([cached_text(split.cacheable), rest]))
+    let mut content = vec![cached_text(split.cacheable)];
+    content.extend(file_parts(&request.messages[index]));
+    content.push(text_part(split.rest));
+    Some(content.into())
 }
 
 fn cached_text(text: &str) -> Value {

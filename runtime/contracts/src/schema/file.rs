@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use stipule_source::yaml::Read;
 use stipule_source::{Code, Diagnostic};
 
-use super::Place;
 use super::bundle::SourceMap;
+use super::{Place, Schema};
 use crate::file::{FILE_KEY, MEDIA_TYPES};
 
 /// Other names that people give to a media type.
@@ -143,6 +143,47 @@ fn advice(pattern: &str) -> String {
             "write a family such as `image/*`, or one of {}",
             MEDIA_TYPES.join(", ")
         ),
+    }
+}
+
+/// Returns a schema in which each file is only `{"$file": NAME}`, which is how a model writes one.
+/// Returns `None` if the schema has no file.
+pub fn with_files_by_name(document: &Value) -> Option<Value> {
+    let mut by_name = None;
+    for place in Place::root(document).descendants() {
+        if !place.is_file() || place.schema["properties"]["media_type"].is_null() {
+            continue;
+        }
+
+        let mut description = "The name of a file that you were given".to_owned();
+        let accepted = place.accepted_media_types();
+        if accepted.len() < MEDIA_TYPES.len() {
+            description += &format!(", of the type {}", accepted.join(" or "));
+        }
+
+        let copy = by_name.get_or_insert_with(|| document.clone());
+        if let Some(file) = copy.pointer_mut(place.pointer()) {
+            file["required"] = json!([FILE_KEY]);
+            file["properties"] = json!({FILE_KEY: {"type": "string", "description": description}});
+        }
+    }
+    by_name
+}
+
+impl Schema {
+    /// Returns whether a value of this schema can have a file.
+    pub fn has_files(&self) -> bool {
+        self.files_by_name().is_some()
+    }
+
+    /// Returns the schema that a model's answer must fit. See [`with_files_by_name`].
+    pub fn for_model(&self) -> &Self {
+        self.files_by_name().unwrap_or(self)
+    }
+
+    fn files_by_name(&self) -> Option<&Self> {
+        let compile = || Self::new(with_files_by_name(self.document())?).ok();
+        self.0.files_by_name.get_or_init(compile).as_ref()
     }
 }
 

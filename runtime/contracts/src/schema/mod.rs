@@ -38,6 +38,7 @@ use self::bundle::SourceMap;
 pub(crate) use self::compare::compare_canonical;
 pub use self::compare::{Compatibility, compare};
 pub(crate) use self::defaults::{Guarantees, changed_defaults};
+pub use self::file::with_files_by_name;
 pub use self::kinds::Kinds;
 pub use self::load::SchemaLoader;
 pub use self::place::Place;
@@ -65,6 +66,8 @@ struct Compiled {
     defaults: defaults::Cache,
     /// In a schema for callers, the document that it was made from.
     relaxed_from: OnceLock<Value>,
+    /// The schema as a model is shown it, if it has files.
+    files_by_name: OnceLock<Option<Schema>>,
 }
 
 impl Schema {
@@ -84,6 +87,7 @@ impl Schema {
             canonical_forms: Mutex::default(),
             defaults: defaults::Cache::default(),
             relaxed_from: OnceLock::new(),
+            files_by_name: OnceLock::new(),
         })))
     }
 

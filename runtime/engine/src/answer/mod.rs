@@ -12,14 +12,16 @@ mod tool_call;
 
 use serde_json::{Value, json};
 use stipule_contracts::Schema;
+use stipule_contracts::file::FileRef;
 use stipule_contracts::schema::{Violation, Violations};
 
 pub(crate) use self::reasoning::split_reasoning;
 pub(crate) use self::shape::misplaced_properties;
 pub(crate) use self::tool_call::is_tool_call;
+use crate::files::complete_files;
 
 /// Parses and validates an answer whose reasoning has been [removed](split_reasoning). Without a
-/// schema, the text itself is the answer.
+/// schema, the text itself is the answer. Its files are only names until [`fill_in_files`].
 pub(crate) fn parse(text: &str, schema: Option<&Schema>) -> Result<Value, Violations> {
     if text.trim().is_empty() {
         return Err(invalid("it is empty"));
@@ -31,6 +33,7 @@ pub(crate) fn parse(text: &str, schema: Option<&Schema>) -> Result<Value, Violat
     let Some(schema) = schema else {
         return Ok(json!({"text": text.trim()}));
     };
+    let schema = schema.for_model();
 
     let given = extract::json_answer(text, schema).map_err(invalid)?;
     let output = schema.admit(given.clone())?;
@@ -40,6 +43,19 @@ pub(crate) fn parse(text: &str, schema: Option<&Schema>) -> Result<Value, Violat
         return Err(Violations(violations));
     }
     Ok(output)
+}
+
+/// Replaces each name of a file in a parsed answer with that file, which must be one that the model
+/// has been shown, and of a type that the schema accepts.
+pub(crate) fn fill_in_files(
+    output: &mut Value,
+    schema: &Schema,
+    shown: &[FileRef],
+) -> Result<(), String> {
+    complete_files(output, shown)?;
+    schema
+        .validate(output)
+        .map_err(|violations| violations.to_string())
 }
 
 /// Returns the message that asks a model to repair an invalid answer.

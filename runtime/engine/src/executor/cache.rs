@@ -65,7 +65,17 @@ fn is_valid_answer(request: &Request, reply: &Reply) -> bool {
         return false;
     }
     let (_, text) = answer::split_reasoning(&reply.text);
-    answer::parse(text, request.schema.as_ref()).is_ok()
+    let Ok(mut output) = answer::parse(text, request.schema.as_ref()) else {
+        return false;
+    };
+
+    let shown: Vec<_> = request.attachments().cloned().collect();
+    match &request.schema {
+        Some(schema) if schema.has_files() || !shown.is_empty() => {
+            answer::fill_in_files(&mut output, schema, &shown).is_ok()
+        }
+        _ => true,
+    }
 }
 
 /// Returns the key under which a model's answer to a request is cached.

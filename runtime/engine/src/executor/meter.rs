@@ -4,6 +4,8 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
+use stipule_contracts::file::{FileRef, is_image, is_text};
+
 use super::price::Pricing;
 use crate::gateway::{Request, Tokens};
 use crate::state::size;
@@ -13,6 +15,11 @@ use crate::{Allowance, Estimate};
 /// English takes about four bytes for a token, and JSON and other languages take fewer.
 const BYTES_PER_TOKEN: u64 = 3;
 const ASSUMED_OUTPUT_TOKENS: u64 = 1000;
+/// Providers shrink an image, so its bytes say little about its tokens.
+const TOKENS_PER_IMAGE: u64 = 2000;
+/// A page of a PDF is taken to have this many bytes, and to cost its text and its picture.
+const BYTES_PER_PAGE: u64 = 100_000;
+const TOKENS_PER_PAGE: u64 = 3000;
 
 /// The lost requests of one turn. It outlives the turn's future, which is dropped when the step's
 /// time is up.
@@ -84,6 +91,16 @@ impl Meter {
     }
 }
 
+fn estimate_file_tokens(file: &FileRef) -> u64 {
+    if is_text(&file.media_type) {
+        file.bytes / BYTES_PER_TOKEN
+    } else if is_image(&file.media_type) {
+        TOKENS_PER_IMAGE
+    } else {
+        file.bytes.div_ceil(BYTES_PER_PAGE) * TOKENS_PER_PAGE
+    }
+}
+
 fn estimate_tokens(request: &Request) -> Tokens {
     let mut bytes = request.system.len();
     for message in &request.messages {
@@ -97,8 +114,10 @@ fn estimate_tokens(request: &Request) -> Tokens {
         bytes += tool.description.as_deref().unwrap_or_default().len();
     }
 
+    let file_tokens: u64 = request.attachments().map(estimate_file_tokens).sum();
+
     Tokens {
-        input: bytes as u64 / BYTES_PER_TOKEN,
+        input: bytes as u64 / BYTES_PER_TOKEN + file_tokens,
         output: ASSUMED_OUTPUT_TOKENS,
         ..Tokens::default()
     }

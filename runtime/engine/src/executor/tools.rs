@@ -1,7 +1,7 @@
 //! Describes capabilities to a model as tools.
 
 use serde_json::{Value, json};
-use stipule_contracts::schema::inline_root_ref;
+use stipule_contracts::schema::{inline_root_ref, with_files_by_name};
 use stipule_plan::policy::Contract;
 
 use super::guard::{Guarded, PANIC_HINT, guard};
@@ -52,7 +52,7 @@ impl Executor {
 
 fn to_tool(offer: &ToolOffer, description: Description) -> Tool {
     let schema = match description.input_schema {
-        Some(schema) if schema.is_object() => schema,
+        Some(schema) if schema.is_object() => with_files_by_name(&schema).unwrap_or(schema),
         _ => json!({"type": "object"}),
     };
     let mut parameters = inline_root_ref(schema);

@@ -191,7 +191,9 @@ fn combine_errors(errors: &[GatewayError]) -> Failure {
     let messages: Vec<_> = errors.iter().map(|error| error.message.as_str()).collect();
     let mut failure = Failure::new(FailureKind::Provider, messages.join("; and "));
 
-    if let Some(last) = errors.last() {
+    // An outage stays one if a fallback merely cannot take the input, since a retry may succeed.
+    let is_from_provider = |error: &&GatewayError| error.kind != FailureKind::InvalidInput;
+    if let Some(last) = errors.iter().rfind(is_from_provider).or(errors.last()) {
         failure.kind = last.kind;
         failure.is_outage = last.class != ErrorClass::Rejected
             && matches!(last.kind, FailureKind::Provider | FailureKind::Timeout);

@@ -55,6 +55,16 @@ impl GatewayError {
         }
     }
 
+    /// Creates the error for an input that this model cannot take, such as a file over its limits.
+    /// The engine does not try again, but does ask a fallback, which may take that input.
+    pub fn unsuitable_input(message: impl Into<String>) -> Self {
+        Self {
+            kind: FailureKind::InvalidInput,
+            class: ErrorClass::Exhausted,
+            ..Self::mistaken(message)
+        }
+    }
+
     /// Marks a request that was sent and whose answer was lost. Budgets count an estimate for it.
     pub fn unanswered(self) -> Self {
         Self {

@@ -31,6 +31,14 @@ pub struct Message {
     pub native: Option<NativeTurn>,
 }
 
+impl Message {
+    /// Tells the model why it is not shown a file that the message names.
+    pub fn note_missing_file(&mut self, file: &FileRef, cause: &str) {
+        let name = Value::from(file.name.as_str());
+        self.content += &format!("\n\nThe file {name} cannot be shown: {cause}");
+    }
+}
+
 /// The author of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

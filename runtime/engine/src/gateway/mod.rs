@@ -11,6 +11,7 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use stipule_contracts::file::FileRef;
 use stipule_contracts::{Digest, Schema};
 
 pub use self::context::{DeltaSink, DeltaSource, TurnContext};
@@ -61,6 +62,15 @@ pub struct Request {
     pub prefix: Prefix,
     /// Which turn this is, and where its text can be streamed. The model is not shown it.
     pub context: TurnContext,
+}
+
+impl Request {
+    /// Returns the files of all messages, in order.
+    pub fn attachments(&self) -> impl Iterator<Item = &FileRef> {
+        self.messages
+            .iter()
+            .flat_map(|message| &message.attachments)
+    }
 }
 
 /// The start of a conversation that is the same for every input, as the system prompt and the tools

@@ -64,10 +64,16 @@ impl Machine {
             max_repairs: skill.repairs,
         };
         let mut verdict = validator.judge(&result.reply);
-        if let ReplyVerdict::Valid(output) = &mut verdict
-            && let Err(problem) = self.complete_files(cursor, output)
-        {
-            verdict = validator.reject(&problem);
+        if let ReplyVerdict::Valid(output) = &mut verdict {
+            let completed = match &validator.schema {
+                Some(schema) if schema.has_files() => {
+                    answer::fill_in_files(output, schema, &activity.shown_files(&self.state.files))
+                }
+                _ => self.complete_files(cursor, output),
+            };
+            if let Err(problem) = completed {
+                verdict = validator.reject(&problem);
+            }
         }
         self.record_reply(cursor, skill, result, reasoning);
 

@@ -13,6 +13,7 @@ mod context;
 mod dependencies;
 mod edge;
 mod endings;
+mod file_inputs;
 mod flow;
 mod guidance;
 mod resolver;

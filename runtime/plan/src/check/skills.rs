@@ -9,6 +9,7 @@ use stipule_contracts::{Skill, SkillRef};
 use stipule_source::{Code, Diagnostic, Report, Span, suggest};
 
 use super::checker::Checker;
+use super::file_inputs::unreadable_input;
 use crate::built_in::SKILL_TOOL;
 use crate::policy::{Contract, Grant};
 use crate::settings::TOOLS_FEATURE;
@@ -272,6 +273,9 @@ impl Checker<'_> {
                     let error = missing_feature(call, name, model, role, &step.span);
                     self.report.add(error);
                 }
+            }
+            if let Some(error) = unreadable_input(call, step, model, role) {
+                self.report.add(error);
             }
         }
     }

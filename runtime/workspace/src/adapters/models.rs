@@ -119,7 +119,8 @@ fn make_gateway(
         GatewayConfig::Command { program, timeout } => {
             let program = program.bind(&context.environment);
             let timeout = timeout.unwrap_or(DEFAULT_COMMAND_TIMEOUT);
-            let gateway = CommandGateway::new(program, redactor.clone(), timeout);
+            let gateway = CommandGateway::new(program, redactor.clone(), timeout)
+                .with_file_features(config.file_features());
             Ok(redactor.seal_gateway(Arc::new(gateway)))
         }
         GatewayConfig::Registered => Err(not_registered(name, "with_gateway")),

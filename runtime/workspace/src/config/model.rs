@@ -10,8 +10,9 @@ use std::time::Duration;
 use serde_json::json;
 use stipule_capabilities::Program;
 use stipule_contracts::Digest;
+use stipule_contracts::features::{PDF_FEATURE, VISION_FEATURE};
 use stipule_engine::{ModelParams, Price};
-use stipule_models::{Api, ListPrice, Url};
+use stipule_models::{Api, FileFeatures, ListPrice, Url};
 use stipule_plan::expression::Expression;
 use stipule_plan::{ModelId, ModelProfile, normalize_feature};
 use stipule_prompts::specialization::Tier;
@@ -201,9 +202,7 @@ impl ModelConfig {
                 secret_headers = credentials::read_secret_headers(fields);
                 remote_options = RemoteOptions::read(fields, api, &features, &secret_headers);
                 match (&remote_options, &model) {
-                    (Some(options), Some(model)) => {
-                        Some(GatewayConfig::Remote(options.settings(model)))
-                    }
+                    (Some(options), Some(model)) => Some(remote_gateway(options, model, &features)),
                     _ => None,
                 }
             }
@@ -256,6 +255,11 @@ impl ModelConfig {
         &self.requested
     }
 
+    /// Returns the kinds of file that the model reads.
+    pub(crate) fn file_features(&self) -> FileFeatures {
+        file_features(&self.features)
+    }
+
     /// Returns what the checker needs to know about the model that the project calls `name`.
     pub(super) fn profile(&self, name: &str) -> ModelProfile {
         let id = ModelId {
@@ -286,10 +290,31 @@ impl ModelConfig {
     }
 }
 
+fn remote_gateway(options: &RemoteOptions, model: &str, features: &[String]) -> GatewayConfig {
+    let mut settings = options.settings(model);
+    settings.file_features = file_features(features);
+    GatewayConfig::Remote(settings)
+}
+
+fn file_features(features: &[String]) -> FileFeatures {
+    FileFeatures {
+        vision: features.iter().any(|name| name == VISION_FEATURE),
+        pdf: features.iter().any(|name| name == PDF_FEATURE),
+    }
+}
+
 /// Returns the digest that the model's answers are cached under.
 fn identity(gateway: &GatewayConfig, entry: &Node) -> Digest {
     match gateway {
-        GatewayConfig::Remote(settings) => Digest::of(&json!(settings)),
+        GatewayConfig::Remote(settings) => {
+            // A model that is sent a file may answer otherwise than one that is sent its text.
+            let features = settings.file_features;
+            if features == FileFeatures::default_for(settings.api) {
+                Digest::of(&json!(settings))
+            } else {
+                Digest::of(&json!([settings, features.vision, features.pdf]))
+            }
+        }
         _ => Digest::of(&entry.to_json()),
     }
 }
@@ -309,6 +334,16 @@ fn default_features(provider: Option<Provider>) -> Vec<String> {
     if provider != Some(Provider::Embedded) {
         features.push("tools".to_owned());
     }
+
+    if let Some(Provider::Remote(api)) = provider {
+        let files = FileFeatures::default_for(api);
+        if files.vision {
+            features.push(VISION_FEATURE.to_owned());
+        }
+        if files.pdf {
+            features.push(PDF_FEATURE.to_owned());
+        }
+    }
     features
 }
 
@@ -325,11 +360,16 @@ fn read_embedded(
     retries: Option<u32>,
     features: &[String],
 ) -> GatewayConfig {
-    if features.iter().any(|feature| feature == "tools")
-        && let Some(node) = fields.node().get("features")
-    {
-        let error = node.invalid("the embedded model cannot call tools");
-        fields.report().add(error);
+    for feature in features {
+        let message = match feature.as_str() {
+            "tools" => "the embedded model cannot call tools",
+            VISION_FEATURE => "the embedded model cannot read images",
+            PDF_FEATURE => "the embedded model reads only the text of a PDF",
+            _ => continue,
+        };
+        if let Some(node) = fields.node().get("features") {
+            fields.report().add(node.invalid(message));
+        }
     }
 
     // `timeout` is accepted and validated, but the embedded model does not use it.

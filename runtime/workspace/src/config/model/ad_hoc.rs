@@ -11,7 +11,7 @@ use stipule_source::{Source, Span};
 
 use super::{
     DEFAULT_RETRIES, EmbeddedConfig, GatewayConfig, ModelConfig, Provider, credentials,
-    default_features, default_model, identity,
+    default_features, default_model, identity, remote_gateway,
 };
 use crate::config::remote::{EndpointError, RemoteOptions};
 use crate::error::{Error, Result};
@@ -109,7 +109,7 @@ impl ModelConfig {
                     Some(options) => options,
                     None => Arc::new(RemoteOptions::defaults(api).map_err(Incomplete::Endpoint)?),
                 };
-                self.gateway = GatewayConfig::Remote(options.settings(model));
+                self.gateway = remote_gateway(&options, model, &self.features);
                 self.remote_options = Some(options);
             }
             Provider::Command => return Err(Incomplete::Command),
