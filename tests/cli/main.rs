@@ -6,6 +6,7 @@ mod check;
 mod cluster;
 mod conformance;
 mod diagnostics;
+mod documents;
 mod durability;
 mod effects;
 mod examples;
