@@ -17,8 +17,8 @@ mod library;
 
 pub use async_trait::async_trait;
 pub use stipule_contracts::SkillRef;
-pub use stipule_documents::isolate_pdf_parsing;
 pub use stipule_contracts::file::FileRef;
+pub use stipule_documents::isolate_pdf_parsing;
 pub use stipule_engine::{Capability, Gateway};
 pub use stipule_service::{Accepted, RunOptions, Score, StoredScores, Verdict, WorkerOptions};
 pub use stipule_source::{Diagnostic, Severity};
