@@ -3,7 +3,7 @@
 use indoc::indoc;
 use serde_json::json;
 
-use crate::files_support::{note, project, stored_bytes};
+use crate::files_support::{inline, note, project, stored_bytes};
 use crate::support::{Project, assert_contains, mentions, outputs_text, says, string};
 
 const CASES_PATH: &str = "skills/echo/evals/cases.yaml";
@@ -30,6 +30,35 @@ fn a_resumed_run_a_fork_and_a_replay_read_the_stored_file() {
 
     assert_eq!(project.json("replay echo")["replayed"], 2);
     assert_eq!(project.model.count("total 41"), 4);
+}
+
+#[test]
+fn a_run_that_reuses_the_write_of_its_fork_holds_the_file_that_it_returned() {
+    let project = project();
+    let result = json!({"document": inline("note.txt", "total 41")});
+    project.write("result.json", result.to_string());
+    project.configure(indoc! {"
+        capabilities:
+          check:
+            risk: read_only
+            command: [cat, ready.json]
+          print:
+            risk: write
+            command: [sh, -c, 'echo sent >> log; cat result.json']
+        policy:
+          - allow: '*'
+    "});
+    let workflow = "steps: {a: {call: check}, b: {call: print, needs: [a]}}";
+    project.write_workflow("print", workflow);
+    let parent = project.cli("run print --json").exits(1).json();
+    let id = string(&parent["id"]);
+    project.write("ready.json", "{}");
+    project.cli(&format!("runs fork {id} --from a")).exits(0);
+
+    project.cli(&format!("runs resume {id}")).exits(0);
+
+    assert_eq!(project.read("log"), "sent\n");
+    assert_eq!(project.list(&format!("runs files {id}")), [note()]);
 }
 
 #[test]

@@ -25,6 +25,7 @@ const SCRIPT: &str = concat!(
     include_str!("../ui/format.js"),
     include_str!("../ui/runs.js"),
     include_str!("../ui/form.js"),
+    include_str!("../ui/files.js"),
     include_str!("../ui/graph.js"),
     include_str!("../ui/waterfall.js"),
     include_str!("../ui/decision.js"),

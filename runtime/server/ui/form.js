@@ -213,14 +213,15 @@ function typesOf(schema) {
 function fieldFor(unresolved, context) {
   const spec = fieldSpec(unresolved, context);
   const { schema, type } = spec;
+  const items = resolveReference(schema.items ?? {}, context.root);
 
+  if (isFileSchema(schema)) return fileField(spec, schema);
+  if (type === "array" && isFileSchema(items)) return fileField(spec, items);
   if (schema.enum) return enumField(spec, schema.enum);
   if (type === "boolean") return enumField(spec, [true, false]);
   if (type === "string") return textField(spec);
   if (type === "integer" || type === "number") return numberField(spec);
-  if (type === "array" && resolveReference(schema.items ?? {}, context.root).type === "string") {
-    return linesField(spec);
-  }
+  if (type === "array" && items.type === "string") return linesField(spec);
   if (schema.properties && context.depth < MAX_FIELDSET_DEPTH) {
     return objectField(spec, schema.properties);
   }

@@ -60,7 +60,7 @@ class RunView {
   /** @type {DecisionPanel | undefined} */
   panel;
   selectedStep = "";
-  /** The status for which the input and the output were last drawn. */
+  /** The status for which the input, the output and the files were last drawn. */
   shownStatus = "";
 
   /**
@@ -110,9 +110,10 @@ class RunView {
     this.questions.element.hidden = run.ended_at !== null;
 
     if (run.status !== this.shownStatus) {
+      const files = await getJson(url`/api/runs/${run.id}/files`, this.signal);
       this.shownStatus = run.status;
       const output = run.status === "succeeded" && card("Output", valueView(run.output));
-      fill(this.values, output, card("Input", valueView(run.input)));
+      fill(this.values, output, card("Input", valueView(run.input)), filesCard(run.id, files));
     }
 
     this.drawGraph();

@@ -36,6 +36,19 @@ fn a_person_starts_watches_and_approves_a_run_in_chromium() {
     assert_eq!(scored[0]["feedback"][0]["value"], 1.0);
 }
 
+#[test]
+#[ignore = "needs Chromium and Playwright"]
+fn a_person_uploads_and_downloads_a_file_in_chromium() {
+    let project = crate::files_support::project();
+
+    assert_script_passes(&project, "python3", "browser_files.py");
+
+    assert_eq!(
+        project.json("runs show")["input"]["document"]["name"],
+        "note.txt"
+    );
+}
+
 /// Creates the project that the MCP clients expect. Its model fails on the text `wrong`.
 fn shop_for_clients() -> Project {
     let project = mcp::shop();

@@ -22,7 +22,7 @@ pub struct Script {
     pub scope: Map<String, Value>,
     /// The results of calls. One for a call's exact arguments comes before one for any arguments.
     pub fixtures: Vec<Fixture>,
-    /// The files in the input and in the fixtures, which the step may open.
+    /// The files in the input, the pinned arguments and the fixtures, which the step may open.
     pub files: Vec<FileRef>,
     /// Whether a read that has no fixture is made for real. A write never is.
     pub reads_live: bool,
@@ -119,6 +119,9 @@ impl Script {
         let mut files = activity.shown_files(&run.files);
         for call in &activity.calls {
             files.extend(run.files.within(&call.result));
+        }
+        for pinned in activity.start.scope.values() {
+            files.extend(run.files.within(pinned));
         }
 
         Self {
