@@ -155,6 +155,12 @@ fn a_bad_file_is_refused_before_a_run_starts() {
         .cli("run nested --set pages=data:image/png;base64,@@")
         .exits(2)
         .prints("not valid base64");
+    for assignment in ["order.scan=", r#"order.scan={"path":"a.png"}"#] {
+        project
+            .cli(&format!("run nested --set {assignment}"))
+            .exits(2)
+            .prints("`order.scan` must be a file, but names none");
+    }
     assert_eq!(project.list("runs list").len(), 0);
 }
 
@@ -246,7 +252,7 @@ fn a_person_resolves_a_write_with_a_file_but_not_with_a_digest() {
           print:
             risk: write
             command: [sh, -c, 'kill -9 $$']
-            output_schema: {type: object, required: [document], properties: {document: {type: file}}}
+            output_schema: {type: object, properties: {document: {type: file}}}
         policy:
           - allow: print
     "});

@@ -92,6 +92,7 @@ impl IntoResponse for Download {
 
 impl Reply for Download {
     fn describe(_schemas: &mut SchemaGenerator) -> Value {
-        json!({"200": {"description": "The file's bytes, as an attachment.", "content": {"*/*": {}}}})
+        let description = "The file's bytes, as an attachment.";
+        json!({"200": {"description": description, "content": {"*/*": {}}}})
     }
 }

@@ -12,9 +12,10 @@ pub(super) fn with_data_urls(schema: &Schema) -> Value {
         if place.is_file()
             && let Some(file) = document.pointer_mut(place.pointer())
         {
+            let description = describe(&place.accepted_media_types());
             file["required"] = json!([FILE_KEY]);
             file["properties"] = json!({
-                FILE_KEY: {"type": "string", "description": describe(&place.accepted_media_types())},
+                FILE_KEY: {"type": "string", "description": description},
                 "name": {"type": "string", "description": "The file's name, without a folder."},
             });
         }

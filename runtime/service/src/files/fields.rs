@@ -28,7 +28,8 @@ pub(crate) fn mentions_files(schema: &Schema) -> bool {
     schema.root().descendants().iter().any(Place::is_file)
 }
 
-/// Returns each object whose `$file` is a string, and each string where `schema` wants a file.
+/// Returns each object whose `$file` is a string, and each string or other object where `schema`
+/// wants a file.
 pub(crate) fn find(value: &Value, schema: Option<&Schema>) -> Vec<FileField> {
     let mut search = Search::default();
     search.visit(value, schema.map(Schema::root).into_iter().collect());
@@ -87,6 +88,8 @@ impl<'v> Search<'v> {
         match value {
             Value::String(_) if wants_file(&places) => self.add(&places),
             Value::Object(_) if value[FILE_KEY].is_string() => self.add(&places),
+            // The validator would ask for `media_type` and `bytes`, which no caller should write.
+            Value::Object(_) if is_only_object(&places) => self.add(&places),
             Value::Object(properties) => {
                 for (name, property) in properties {
                     let inner = places.iter().filter_map(|place| place.property(name));
@@ -159,6 +162,17 @@ fn wants_file(places: &[Place<'_>]) -> bool {
             || schema["enum"].is_array()
     };
     places.iter().any(Place::is_file) && !places.iter().any(allows_text)
+}
+
+/// Returns whether a file is the only kind of object that the schema describes.
+fn is_only_object(places: &[Place<'_>]) -> bool {
+    let is_file_or_null = |place: &Place<'_>| place.is_file() || place.schema["type"] == "null";
+    let is_link = |place: &Place<'_>| {
+        let keywords = ["$ref", "anyOf", "oneOf", "allOf"];
+        keywords.iter().any(|name| place.schema.get(name).is_some())
+    };
+    let mut described = places.iter().filter(|place| !is_link(place));
+    places.iter().any(Place::is_file) && described.all(is_file_or_null)
 }
 
 /// Returns the types that any alternative accepts. The validator then judges the whole value.

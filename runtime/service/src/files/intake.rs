@@ -17,6 +17,8 @@ use super::stored::plain_name;
 
 const DIGEST_LENGTH: usize = 64;
 const MAX_QUOTED_CHARS: usize = 200;
+const REMOTE_FORMS: &str = "give the bytes as {\"$file\": \"data:TYPE;base64,DATA\", \
+    \"name\": NAME}, or upload the file and give the value that the upload returns";
 
 /// What a caller can give, beside data URLs.
 #[derive(Clone)]
@@ -155,6 +157,9 @@ fn take_in(value: &Value, field: &FileField, origin: &Origin) -> Result<Incoming
         source: source_of(value),
         name: value["name"].as_str(),
     };
+    if given.source.is_empty() {
+        return Err(no_source(field, origin));
+    }
     if is_data_url(given.source) {
         return given.decode();
     }
@@ -170,6 +175,18 @@ fn take_in(value: &Value, field: &FileField, origin: &Origin) -> Result<Incoming
         }
         Origin::Uploads(uploads) => given.find_upload(uploads),
     }
+}
+
+fn no_source(field: &FileField, origin: &Origin) -> Error {
+    let place = match field.label.as_str() {
+        "" => "the value".to_owned(),
+        label => format!("`{}`", json::shorten(label, MAX_QUOTED_CHARS)),
+    };
+    let help = match origin {
+        Origin::Folder(_) | Origin::Project { .. } => "give its path, or {\"$file\": PATH}",
+        Origin::Uploads(_) => REMOTE_FORMS,
+    };
+    Error::invalid_input(format!("{place} must be a file, but names none")).with_help(help)
 }
 
 /// A link counts as its target. A path that leads nowhere is refused when it is read.
@@ -197,9 +214,6 @@ impl GivenFile<'_> {
     }
 
     fn path_in(&self, folder: &Path) -> Result<PathBuf> {
-        if self.source.is_empty() {
-            return Err(self.refusal("", "the path is empty"));
-        }
         if self.source.contains("://") {
             let error = self.refusal(self.source, "it is a URL, and not a path");
             return Err(error.with_help("download the file, and give its path"));
@@ -241,10 +255,7 @@ impl GivenFile<'_> {
             } else {
                 "a path or a URL is never read here".to_owned()
             };
-            return Err(self.refusal(self.source, &cause).with_help(
-                "give the bytes as {\"$file\": \"data:TYPE;base64,DATA\", \"name\": NAME}, or \
-                 upload the file and give the value that the upload returns",
-            ));
+            return Err(self.refusal(self.source, &cause).with_help(REMOTE_FORMS));
         };
 
         let mut file = uploaded.clone();

@@ -100,8 +100,8 @@ impl Runner {
             .await
     }
 
-    /// Does the same as [`run`](Self::run) for input that this process's user has written. Its files
-    /// can be paths, which start from `folder`.
+    /// Does the same as [`run`](Self::run) for input that this process's user has written. Its
+    /// files can be paths, which start from `folder`.
     pub async fn run_with_paths(
         &self,
         input: Value,
@@ -135,8 +135,8 @@ impl Runner {
         self.refresher.announce_ended_rollouts().await
     }
 
-    /// Checks an input and its files, whose paths start from `folder`. It stores nothing, and blocks
-    /// while it reads.
+    /// Checks an input and its files, whose paths start from `folder`. It stores nothing, and
+    /// blocks while it reads.
     pub(crate) fn check_input(&self, input: Value, folder: &Path) -> Result<CheckedInput> {
         let origin = Origin::Folder(folder.to_owned());
         let input = CheckedInput::check(input, self.file_schema.as_ref(), &origin)?;
