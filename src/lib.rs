@@ -17,6 +17,8 @@ mod library;
 
 pub use async_trait::async_trait;
 pub use stipule_contracts::SkillRef;
+pub use stipule_contracts::file::FileRef;
+pub use stipule_documents::isolate_pdf_parsing;
 pub use stipule_engine::{Capability, Gateway};
 pub use stipule_service::{Accepted, RunOptions, Score, StoredScores, Verdict, WorkerOptions};
 pub use stipule_source::{Diagnostic, Severity};
@@ -39,9 +41,10 @@ pub mod engine {
     /// What a [`Gateway`](crate::Gateway) takes and returns.
     pub mod gateway {
         pub use stipule_contracts::Schema;
+        pub use stipule_contracts::file::FileRef;
         pub use stipule_engine::gateway::{
-            Attachment, DeltaSink, ErrorClass, Finish, Gateway, GatewayError, Message, NativeTurn,
-            Reply, Request, Role, Tokens, Tool, ToolCall, TurnContext,
+            DeltaSink, ErrorClass, Finish, Gateway, GatewayError, Message, NativeTurn, Reply,
+            Request, Role, Tokens, Tool, ToolCall, TurnContext,
         };
     }
 

@@ -8,6 +8,8 @@
 #![warn(missing_docs)]
 
 mod digest;
+pub mod features;
+pub mod file;
 pub mod instant;
 mod placeholder;
 pub mod schema;

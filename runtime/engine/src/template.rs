@@ -102,6 +102,7 @@ impl RunTemplate {
             skills,
             workflows,
             input: Value::Null,
+            files: Vec::new(),
             principal,
             runtime_version: RUNTIME_VERSION.to_owned(),
             forced_model,
@@ -124,7 +125,8 @@ impl RunTemplate {
         self
     }
 
-    /// Makes a run with a new id.
+    /// Makes a run with a new id. It holds no file, whatever `input` names, until the caller lists
+    /// some in its header.
     pub fn instantiate(&self, input: Value, key: Option<Digest>) -> PendingRun {
         PendingRun {
             header: self.header_for(RunId::new(Timestamp::now()), input),
@@ -139,6 +141,7 @@ impl RunTemplate {
     pub fn fork(&self, parent: &RunState, kept: &[&str]) -> PendingRun {
         let mut fork = self.instantiate(parent.header.input.clone(), None);
         fork.header.parent = Some(parent.header.id.clone());
+        fork.header.files = parent.files.iter().cloned().collect();
         if let Some(language) = &parent.language
             && kept.contains(&language.step.top_step())
         {

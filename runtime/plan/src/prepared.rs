@@ -17,7 +17,7 @@ use stipule_source::{Code, Diagnostic, Report, one_line};
 
 use crate::Briefing;
 use crate::built_in::PROMPT;
-use crate::expression::{EvalError, Expression, Formula, Template, TypeEnv, With};
+use crate::expression::{EvalError, Expression, Formula, Scope, Template, TypeEnv, With};
 
 /// Skills that are written for other agents call their own folder by these names.
 pub const FOLDER_PLACEHOLDERS: [&str; 2] = ["{baseDir}", "${CLAUDE_SKILL_DIR}"];
@@ -100,9 +100,10 @@ impl Prepared {
     }
 
     /// Renders the skill's `prompt`, if it has one. `gathered` has the results of its context
-    /// calls.
+    /// calls, and `files` has the texts of files.
     pub fn render(
         &self,
+        files: &dyn Scope,
         input: &Value,
         gathered: &Map<String, Value>,
     ) -> Result<Option<String>, EvalError> {
@@ -120,7 +121,7 @@ impl Prepared {
         }
         let context = Value::Object(context);
 
-        let scope = With(&Value::Null, "input", input);
+        let scope = With(files, "input", input);
         let scope = With(&scope, "context", &context);
         prompt.render(&scope).map(Some)
     }
@@ -298,7 +299,7 @@ impl Prepared {
         }
 
         // Servers that enforce a schema do not show it to the model, and some do not enforce it.
-        let schema = self.skill.definition.output_schema.document();
+        let schema = self.skill.definition.output_schema.for_model().document();
         let answer = if self.tools.is_empty() && self.files_for_model().next().is_none() {
             "Answer"
         } else {
@@ -330,7 +331,7 @@ impl Prepared {
     fn example_question(&self, input: &Value) -> Result<String, EvalError> {
         // An example has no results of calls to put into the prompt.
         if self.context_calls.is_empty()
-            && let Some(rendered) = self.render(input, &Map::new())?
+            && let Some(rendered) = self.render(&Value::Null, input, &Map::new())?
         {
             return Ok(rendered);
         }

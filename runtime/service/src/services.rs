@@ -16,6 +16,8 @@ use crate::evals::cases::Evals;
 use crate::evals::harness::HarnessFactory;
 use crate::evals::replay::Replays;
 use crate::feedback::Scores;
+use crate::files::service::Files;
+use crate::files::stored::StoredFiles;
 use crate::history::approvers::ApproverSources;
 use crate::history::decisions::Decisions;
 use crate::history::runs::History;
@@ -63,6 +65,7 @@ impl Services {
         };
         let mut adapters = Adapters::default();
         adapters.set_published_skills(Arc::new(drivers.backend.clone()));
+        adapters.set_files(Arc::new(StoredFiles::new(drivers.backend.clone())));
 
         Self {
             loader: WorkspaceLoader::Live { dir, notifier },
@@ -206,6 +209,7 @@ impl Services {
         Ok(Approvals {
             runs: self.runs().await?,
             loader: self.loader.clone(),
+            folder: None,
         })
     }
 
@@ -237,6 +241,13 @@ impl Services {
                 loader: self.loader.clone(),
                 policy: Arc::clone(&self.drivers.policy),
             },
+        }
+    }
+
+    /// Returns the service that takes uploads, and gives out the files of runs.
+    pub fn files(&self) -> Files {
+        Files {
+            backend: self.backend().clone(),
         }
     }
 
@@ -274,6 +285,7 @@ impl Services {
         Evals {
             skills: self.skills(),
             decisions: self.decisions(),
+            files: self.files(),
             harnesses: self.harness_factory(),
         }
     }

@@ -37,12 +37,15 @@ pub fn load_cases(workspace: &Workspace, reference: &SkillRef) -> Result<Suite> 
 
 /// Makes a case of a decision in a run of `workflow`, and appends it to the file of the skill's
 /// highest version. Returns the path of that file, and the case.
+///
+/// `save_files` gets the case before it is written, and makes it name its files by their paths.
 pub fn add_case(
     workspace: &Workspace,
     id: &SkillId,
     name: &str,
     workflow: &str,
     decision: &Decision,
+    save_files: impl FnOnce(&mut Value) -> Result<()>,
 ) -> Result<(String, Value)> {
     // Two processes must not each add a case to the same old text. Where a folder cannot be
     // locked, the case is added all the same.
@@ -52,13 +55,15 @@ pub fn add_case(
     let mut file = CaseFile::open(workspace, &any_version(id))?;
     let path = Files::show(&file.path);
     let step = SkillSteps::find(workspace, &file.skill.skill).values_of(workflow, decision);
-    let case = capture_case(name, decision, &step);
+    let mut case = capture_case(name, decision, &step);
     let name = &case["name"];
     if file.parse()?.cases.iter().any(|known| *name == known.name) {
         return Err(Error::conflict(format!(
             "`{path}` already has the case {name}"
         )));
     }
+
+    save_files(&mut case)?;
 
     // The new text is parsed before it is written, so that a bad case cannot break the file.
     let text = append_case(&file.document, &case)?;
@@ -70,7 +75,51 @@ pub fn add_case(
     Ok((path, case))
 }
 
+/// The folders in which a skill's eval cases find their files.
+#[derive(Clone, Debug)]
+pub struct CaseFolders {
+    /// The skill's folder.
+    pub skill: PathBuf,
+    /// The folder of the file of cases, from which the paths in it start.
+    pub cases: PathBuf,
+    /// The folder [`FILES`](Self::FILES), as a path from `cases`.
+    pub files_from_cases: String,
+}
+
+impl CaseFolders {
+    /// Where a skill keeps the files of captured cases. There, they are no part of its version.
+    pub const FILES: &str = "evals/files";
+}
+
+/// Returns the folders of the cases that [`load_cases`] reads.
+pub fn case_folders(workspace: &Workspace, reference: &SkillRef) -> Result<CaseFolders> {
+    let file = CaseFile::open(workspace, reference)?;
+    let root = workspace.dir().root();
+    let real_path = |path: PathBuf| path.canonicalize().unwrap_or(path);
+    let skill = real_path(root.join(&file.skill_folder));
+    let cases = match file.path.parent() {
+        Some(folder) => real_path(root.join(folder)),
+        None => root.to_owned(),
+    };
+
+    let files = skill.join(CaseFolders::FILES);
+    let mut steps = Vec::new();
+    for ancestor in cases.ancestors() {
+        if let Ok(rest) = files.strip_prefix(ancestor) {
+            steps.push(rest.to_string_lossy().replace('\\', "/"));
+            break;
+        }
+        steps.push("..".to_owned());
+    }
+    Ok(CaseFolders {
+        files_from_cases: steps.join("/"),
+        skill,
+        cases,
+    })
+}
+
 struct CaseFile {
+    skill_folder: PathBuf,
     path: PathBuf,
     /// It is empty if there is no file yet.
     document: Node,
@@ -110,6 +159,7 @@ impl CaseFile {
             files.document(&path, None)?
         };
         Ok(Self {
+            skill_folder: descriptor.folder.clone(),
             path,
             document,
             skill,
