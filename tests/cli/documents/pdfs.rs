@@ -131,7 +131,14 @@ fn a_pdf_that_recurses_does_no_harm() {
 fn a_pdf_that_inflates_without_end_meets_the_memory_limit() {
     // The pair 129, 129 stands for 128 bytes of 129, so each filter multiplies the size by 64.
     let filters = format!("/Filter [{}]", "/RunLengthDecode ".repeat(6));
-    let bomb = pdf_of_streams(&[stream(&filters, &[129, 129])]);
+    // Each filter needs an end mark, 128, which the filter before it passes on as a literal.
+    let mut end_marks = vec![128];
+    for _ in 1..6 {
+        end_marks.insert(0, end_marks.len() as u8 - 1);
+        end_marks.push(128);
+    }
+    let data = [vec![129, 129], end_marks].concat();
+    let bomb = pdf_of_streams(&[stream(&filters, &data)]);
 
     let message = text_only().refusal_of(&[("a.pdf", &bomb)]);
 

@@ -33,7 +33,8 @@ fn a_real_model_reads_a_number_from_an_image() {
     ));
     let schema = "{type: object, required: [invoice_number], \
                   properties: {invoice_number: {type: integer}}}";
-    project.write_file_skill(schema, "prompt: What is the invoice number?");
+    project.write_file_skill(schema, "prompt: prompt.md");
+    project.write("skills/echo/prompt.md", "What is the invoice number?");
     project.write("skills/echo/instructions.md", "Read the image.");
     run_to_end(project.program("python3").args(["-c", DRAW]), "").exits(0);
     let image = std::fs::read(project.root().join("drawn.png")).unwrap();
