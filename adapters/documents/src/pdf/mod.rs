@@ -133,3 +133,21 @@ fn read_text(pdf: &Pdf) -> Result<String, String> {
 fn broken(cause: &str) -> String {
     format!("it is a broken PDF: {cause}")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_that_cannot_be_a_child_parses_on_a_thread() {
+        let blank = b"%PDF-1.4
+            1 0 obj << /Type /Catalog /Pages 2 0 R >> endobj
+            2 0 obj << /Type /Pages /Kids [3 0 R] /Count 1 >> endobj
+            3 0 obj << /Type /Page /Parent 2 0 R /MediaBox [0 0 9 9] >> endobj
+            trailer << /Root 1 0 R >>
+            %%EOF";
+
+        assert_eq!(page_count(blank), Ok(1));
+        assert!(text(blank).unwrap_err().starts_with("it has no text"));
+    }
+}

@@ -1,7 +1,7 @@
 //! Keeping the bytes of files in the project's store.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -11,6 +11,7 @@ use stipule_engine::Timestamp;
 use stipule_engine::files::FileService;
 use stipule_engine::store::NewBlob;
 use stipule_workspace::{Error, Result};
+use tokio::sync::Mutex;
 
 use crate::backend::Backend;
 use crate::blocking::blocking;
@@ -88,23 +89,16 @@ impl StoredFiles {
     }
 
     async fn load(&self, file: &FileRef) -> Result<Arc<Vec<u8>>> {
-        if let Some(bytes) = self.open().get(&file.digest).and_then(Weak::upgrade) {
+        // The lock is held during the read, or steps that start together would each read a copy.
+        let mut open = self.open.lock().await;
+        if let Some(bytes) = open.get(&file.digest).and_then(Weak::upgrade) {
             return Ok(bytes);
         }
-        let bytes = fetch(&self.backend, file).await?;
 
-        let mut open = self.open();
+        let bytes = Arc::new(fetch(&self.backend, file).await?);
         open.retain(|_, bytes| bytes.strong_count() > 0);
-        if let Some(loaded_meanwhile) = open.get(&file.digest).and_then(Weak::upgrade) {
-            return Ok(loaded_meanwhile);
-        }
-        let bytes = Arc::new(bytes);
         open.insert(file.digest.clone(), Arc::downgrade(&bytes));
         Ok(bytes)
-    }
-
-    fn open(&self) -> std::sync::MutexGuard<'_, HashMap<Digest, Weak<Vec<u8>>>> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
