@@ -7,6 +7,7 @@
 //! This crate knows nothing of skills, schemas, workflows or runs.
 #![warn(missing_docs)]
 
+pub mod csv;
 mod diagnostic;
 mod file_times;
 mod files;
