@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, Chain, Read};
+use std::io::{self, BufRead, Chain};
 
 use csv_core::{ReadFieldResult, ReaderBuilder};
 use encoding_rs::WINDOWS_1252;
