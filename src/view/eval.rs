@@ -6,7 +6,7 @@ use serde_json::Value;
 use stipule_engine::Status;
 use stipule_evals::{CaseChange, CaseResult, Comparison, EvalReport, Metric, Threshold};
 use stipule_service::{AddedCase, ReplayReport, ReplayedDecision};
-use stipule_source::json;
+use stipule_source::{json, suggest};
 
 use super::layout::{Row, paragraphs, table};
 use super::style::{BOLD, DIM, GREEN, RED, pass_mark, status_mark, styled};
@@ -35,8 +35,19 @@ pub(crate) fn render(report: &EvalReport) -> String {
         parts.push(changed_case_table(comparison));
         parts.push(comparison_summary(comparison));
     }
+    parts.push(stood_in_for(report));
     parts.push(verdict(report, report.cases.len() - failed.len()));
     paragraphs(parts)
+}
+
+/// Says which steps' prompts the model was sent.
+fn stood_in_for(report: &EvalReport) -> String {
+    if report.steps.is_empty() {
+        return String::new();
+    }
+
+    let steps = suggest::listed(&report.steps);
+    escape_controls(&format!("The cases ran as {steps}."))
 }
 
 fn verdict(report: &EvalReport, passed_count: usize) -> String {

@@ -10,6 +10,7 @@
 #![warn(missing_docs)]
 
 mod adapters;
+mod adopt;
 mod cases;
 mod check;
 mod compiler;
@@ -26,12 +27,14 @@ mod rebind;
 mod scaffold;
 mod schemas;
 mod skills;
+mod stand_in;
 mod workflows;
 mod workspace;
 
 pub use stipule_plan::VersionChoice;
 
 pub use self::adapters::{AdapterInventory, Adapters};
+pub use self::adopt::{AdoptedSkill, SkillToAdopt, adopt_skill};
 pub use self::cases::{add_case, load_cases};
 pub use self::check::checker::{
     CheckReport, CheckedWorkflow, ProjectChecker, Remarks, check_project,
@@ -59,5 +62,6 @@ pub use self::skills::listing::{
 };
 pub use self::skills::reference::{any_version, exact_version, parse_reference, spell_reference};
 pub use self::skills::registry::{EditedCopies, PublishedSkill, RegistrySnapshot};
+pub use self::stand_in::{PlacedCase, SkillSteps};
 pub use self::workflows::{ListedWorkflow, WorkflowFiles};
 pub use self::workspace::Workspace;
