@@ -37,14 +37,17 @@ pub fn append_case(document: &Node, case: &Value) -> Result<String, Diagnostic> 
 struct CaseFile<'a> {
     document: &'a Node,
     text: &'a str,
-    /// The value of the `cases` key, if the file has that key.
+    /// The value of the `cases` key if the file has that key, or the file if it is a bare list.
     list: Option<&'a Node>,
     cases: &'a [Node],
 }
 
 impl<'a> CaseFile<'a> {
     fn new(document: &'a Node) -> Self {
-        let list = document.get("cases");
+        let list = match document.list() {
+            Ok(_) => Some(document),
+            Err(_) => document.get("cases"),
+        };
         Self {
             document,
             text: document.span.source().text(),
@@ -59,6 +62,9 @@ impl<'a> CaseFile<'a> {
         cases.push(case.clone());
 
         let mut document = self.document.to_json();
+        if document.is_array() {
+            return Value::Array(cases);
+        }
         if !document.is_object() {
             document = json!({});
         }

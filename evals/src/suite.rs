@@ -20,13 +20,27 @@ pub struct Suite {
 }
 
 impl Suite {
-    /// Reads a file of cases, and validates it against the skill. Returns `None` if it has errors.
-    pub fn read(document: &Node, skill: &Prepared, report: &Report) -> Option<Self> {
+    /// Reads a file of cases, and validates it against the skill. The file may be a bare list.
+    /// `table` has the cases of a table, which come first. Returns `None` if there are errors.
+    pub fn read(
+        document: &Node,
+        table: &[Node],
+        skill: &Prepared,
+        report: &Report,
+    ) -> Option<Self> {
         report.if_clean(|| {
+            if let Ok(listed) = document.list() {
+                return Some(Self {
+                    cases: read_cases(table, listed, skill, report),
+                    thresholds: default_thresholds(),
+                });
+            }
+
             Fields::read(document, "a file of cases", report, |fields| {
                 fields.format();
+                let listed = fields.optional("cases", Node::list).unwrap_or_default();
                 Some(Self {
-                    cases: read_cases(fields, skill),
+                    cases: read_cases(table, listed, skill, report),
                     thresholds: read_thresholds(fields),
                 })
             })
@@ -34,13 +48,10 @@ impl Suite {
     }
 }
 
-fn read_cases(fields: &mut Fields<'_>, skill: &Prepared) -> Vec<Case> {
-    let report = fields.report();
-    let nodes = fields.optional("cases", Node::list).unwrap_or_default();
-
+fn read_cases(table: &[Node], listed: &[Node], skill: &Prepared, report: &Report) -> Vec<Case> {
     let mut cases = Vec::new();
     let mut name_spans = HashMap::new();
-    for (index, node) in nodes.iter().enumerate() {
+    for (index, node) in table.iter().enumerate().chain(listed.iter().enumerate()) {
         let Some(case) = Case::read(node, index + 1, skill, report) else {
             continue;
         };
@@ -56,9 +67,13 @@ fn read_cases(fields: &mut Fields<'_>, skill: &Prepared) -> Vec<Case> {
     cases
 }
 
-/// Reads the `thresholds`. Unless they say otherwise, every case must pass.
+/// Unless the file says otherwise, every case must pass.
+fn default_thresholds() -> IndexMap<Metric, f64> {
+    IndexMap::from([(Metric::PassRate, 1.0)])
+}
+
 fn read_thresholds(fields: &mut Fields<'_>) -> IndexMap<Metric, f64> {
-    let mut thresholds = IndexMap::from([(Metric::PassRate, 1.0)]);
+    let mut thresholds = default_thresholds();
     let Some(node) = fields.get("thresholds") else {
         return thresholds;
     };

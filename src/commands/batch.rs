@@ -1,14 +1,16 @@
-//! `stipule run --batch`, which runs a workflow for each line of a file.
+//! `stipule run --batch`, which runs a workflow for each row or line of a file.
 
 use std::time::{Duration, Instant};
 
 use clap::value_parser;
 use serde_json::{Value, json};
+use stipule_engine::Usage;
 use stipule_engine::record::Run;
-use stipule_service::{BadLines, Batch, BatchOptions, Runner};
+use stipule_service::{BadLines, Batch, BatchOptions, BatchRun, Runner};
 use stipule_workspace::Result;
 
 use super::context::{Context, InputFile, WatchedProject};
+use super::result_file::OutputFile;
 use crate::exit::Exit;
 use crate::input::apply_assignments;
 use crate::signals::stop_on_interrupt;
@@ -22,7 +24,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", default_value_t = 8)]
     #[arg(value_parser = value_parser!(u16).range(1..))]
     concurrency: u16,
-    /// Report invalid lines and run the others
+    /// Read this sheet of an xlsx file. By default, it is the one whose columns fit
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
+    /// Report invalid rows and run the others
     #[arg(long)]
     keep_going: bool,
     /// Stop starting runs once the batch has cost this much
@@ -49,6 +54,7 @@ impl Args {
         };
         BatchOptions {
             bad_lines,
+            sheet: self.sheet,
             concurrency: self.concurrency.into(),
             idempotency_key,
             budget_usd: self.budget_usd,
@@ -68,20 +74,43 @@ pub(super) struct BatchCommand<'a> {
 }
 
 impl BatchCommand<'_> {
-    pub(super) async fn execute(&self, file: InputFile) -> Result<Exit> {
+    pub(super) async fn execute(
+        &self,
+        file: InputFile,
+        mut output: Option<OutputFile>,
+    ) -> Result<Exit> {
         let out = &self.context.out;
         let live = &self.project.live;
         let stop = self.project.services.stop();
 
         let batch = self.read(file)?;
+        if let Some(output) = &mut output {
+            output.append([])?;
+        }
+        let mut write_error = None;
         let mut tally = Tally::new(&batch);
         let started = Instant::now();
         stop_on_interrupt(stop);
         live.count_runs(batch.lines);
 
-        let print = |runs: Vec<Run>| {
+        let print = |ended: Vec<BatchRun>| {
+            let runs: Vec<_> = ended.iter().map(|ended| &ended.run).collect();
             tally.add(&runs);
-            live.runs_ended(runs.len(), tally.failed, || out.json_lines(&runs));
+
+            if let Some(file) = &mut output
+                && let Err(error) =
+                    file.append(ended.iter().map(|ended| (ended.number, &ended.run)))
+            {
+                // The runs that are under way go to standard output instead.
+                write_error = Some(error);
+                output = None;
+                stop.request();
+            }
+            live.runs_ended(runs.len(), tally.failed, || {
+                if output.is_none() || out.is_json() {
+                    out.json_lines(&runs);
+                }
+            });
 
             // Nobody would see the answers that the batch went on paying for.
             if out.is_closed() {
@@ -92,10 +121,12 @@ impl BatchCommand<'_> {
         if let Err(error) = self.runner.finish().await {
             result = Err(error);
         }
+        if let Some(error) = write_error {
+            result = Err(error);
+        }
         live.clear();
-        out.note(&tally.summary(started.elapsed()));
 
-        match result {
+        let exit = match result {
             Err(error) if tally.unfinished() == tally.lines => Err(error),
             Err(error) => {
                 out.error(&error);
@@ -107,7 +138,9 @@ impl BatchCommand<'_> {
             }
             Ok(_) if stop.is_requested() => Ok(Exit::Interrupted),
             Ok(_) => Ok(tally.exit),
-        }
+        };
+        out.note(&tally.summary(started.elapsed()));
+        exit
     }
 
     fn read(&self, file: InputFile) -> Result<Batch<'_>> {
@@ -126,9 +159,14 @@ impl BatchCommand<'_> {
             &file.folder,
             assign,
         )?;
+        for note in &batch.notes {
+            let note = format!("In {}, {note}.", file.name);
+            self.context.out.note(&view::escape_controls(&note));
+        }
         if !batch.bad_lines.is_empty() {
             self.context.out.note(&view::escape_controls(&format!(
-                "These lines of {} are invalid and are skipped:\n{}",
+                "These {}s of {} are invalid and are skipped:\n{}",
+                batch.bad_unit,
                 file.name,
                 batch.bad_lines.join("\n")
             )));
@@ -143,6 +181,7 @@ struct Tally {
     succeeded: usize,
     failed: usize,
     waiting: usize,
+    usage: Usage,
     /// The worst outcome of any line.
     exit: Exit,
 }
@@ -154,12 +193,14 @@ impl Tally {
             succeeded: 0,
             failed: 0,
             waiting: 0,
+            usage: Usage::default(),
             exit: Exit::of_check(batch.bad_lines.is_empty()),
         }
     }
 
-    fn add(&mut self, runs: &[Run]) {
+    fn add(&mut self, runs: &[&Run]) {
         for run in runs {
+            self.usage.add(&run.usage);
             let exit = Exit::from(run.status);
             match exit {
                 Exit::Done => self.succeeded += 1,
@@ -189,6 +230,19 @@ impl Tally {
         if self.unfinished() > 0 {
             text += &format!(", {} unfinished", self.unfinished());
         }
+        if !self.usage.is_empty() {
+            text += &format!(" ({})", self.cost());
+        }
         text + "."
+    }
+
+    fn cost(&self) -> String {
+        let usage = &self.usage;
+        let remark = match usage.cost_usd {
+            Some(0.0) => ", $0",
+            None if usage.unanswered_requests == 0 => ", cost unknown",
+            _ => "",
+        };
+        view::calls_and_tokens(usage) + remark
     }
 }

@@ -17,6 +17,7 @@ mod help;
 mod init;
 mod outcome;
 mod plan;
+mod result_file;
 mod rollout;
 mod run;
 mod runs;
@@ -72,6 +73,7 @@ pub(crate) enum Command {
         "stipule run intake --set 'message=Where is order 51236?'",
         "stipule run intake --input message.json",
         "stipule run intake --batch messages.jsonl --concurrency 4",
+        "stipule run intake --batch messages.xlsx --output results.csv",
     ]))]
     Run(run::Args),
     /// Approve a waiting step and resume its run

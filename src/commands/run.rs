@@ -1,4 +1,4 @@
-//! `stipule run`, which runs a workflow once or for each line of a file.
+//! `stipule run`, which runs a workflow once or for each row of a file.
 
 use std::path::PathBuf;
 
@@ -11,6 +11,7 @@ use super::arguments::VersionArgs;
 use super::batch::{self, BatchCommand};
 use super::context::Context;
 use super::outcome::report_run;
+use super::result_file::{OutputFile, OutputPath, parse_output_path};
 use crate::exit::Exit;
 use crate::input::{apply_assignments, read_input};
 use crate::signals::stop_on_interrupt;
@@ -26,9 +27,13 @@ pub(crate) struct Args {
     /// file, it is a path
     #[arg(long = "set", value_name = "KEY=VALUE")]
     assignments: Vec<String>,
-    /// Run once for each line of a JSON Lines file, and print one result per line, in order
+    /// Run once for each row of a CSV, TSV, xlsx, JSON or JSON Lines file, or of standard input
+    /// (`-`), and print one result per line, in order
     #[arg(long, value_name = "FILE", conflicts_with = "input")]
     batch: Option<PathBuf>,
+    /// Write a row for each run to a .csv, .tsv or .jsonl file
+    #[arg(long, value_name = "FILE", value_parser = parse_output_path)]
+    output: Option<OutputPath>,
     /// Run as this principal. Your own user name is recorded too
     #[arg(long = "as", value_name = "PRINCIPAL")]
     principal: Option<String>,
@@ -59,6 +64,12 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
     let runner = start_up(services.runner(&args.workflow, options, context.caller())).await?;
     context.out.remarks(runner.remarks());
 
+    let mut output = None;
+    if let Some(path) = &args.output {
+        let source = args.batch.as_deref().or(args.input.as_deref());
+        output = Some(OutputFile::prepare(path, source, runner.plan(), context)?);
+    }
+
     if let Some(path) = &args.batch {
         let command = BatchCommand {
             context,
@@ -67,7 +78,7 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
             assignments: &args.assignments,
             options: args.limits.into_options(args.idempotency_key),
         };
-        return command.execute(context.open(path)?).await;
+        return command.execute(context.open(path)?, output).await;
     }
 
     let mut input = json!({});
@@ -87,7 +98,15 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
     stop_on_interrupt(project.services.stop());
     let key = args.idempotency_key.as_deref();
     let run = runner.run_with_paths(input, &folder, key).await;
+    let id = run.as_ref().ok().map(|run| run.id.clone());
     let exit = report_run(run, &project, context).await?;
+    if let Some(output) = &mut output
+        && let Some(id) = id
+    {
+        // An approval at the terminal may have taken the run further.
+        let run = services.history().run(&id).await?;
+        output.append([(1, &run)])?;
+    }
     runner.finish().await?;
     Ok(exit)
 }

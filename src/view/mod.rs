@@ -31,4 +31,4 @@ pub(crate) use self::live::ProgressDisplay;
 pub(crate) use self::output::Output;
 pub(crate) use self::style::dimmed;
 pub(crate) use self::text::{brief_text, escape_controls, shell_quote};
-pub(crate) use self::units::{counted, diagnostic_counts, duration};
+pub(crate) use self::units::{calls_and_tokens, counted, diagnostic_counts, duration};

@@ -60,7 +60,7 @@ pub(super) fn dollars(cost: f64) -> String {
 }
 
 /// Describes the model calls, tokens and cost of some work.
-pub(super) fn calls_and_tokens(usage: &Usage) -> String {
+pub(crate) fn calls_and_tokens(usage: &Usage) -> String {
     let calls = counted(usage.model_calls as usize, "model call");
     format!("{calls}, {}", tokens(usage))
 }

@@ -1,10 +1,10 @@
-//! Reading JSON Lines, and collecting what is wrong with the bad ones.
+//! Reading JSON Lines, and collecting what is wrong with the bad records of any file.
 
 use std::fmt::Display;
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
 
 use serde_json::Value;
-use stipule_source::{decoded, json};
+use stipule_tables::{TableError, Unit};
 use stipule_workspace::{Error, Result};
 
 const MAX_REPORTED_LINES: usize = 10;
@@ -19,15 +19,69 @@ pub enum BadLines {
     Skip,
 }
 
-/// Reads one JSON value from each line of a file.
-pub(crate) struct JsonLines<'a> {
-    reader: Box<dyn BufRead + 'a>,
+/// What is wrong with the lines, rows or items of one file.
+pub(crate) struct Problems<'a> {
     /// The file's name, for messages.
     name: &'a str,
-    max_line_bytes: u64,
     on_bad_lines: BadLines,
+    unit: Unit,
+    messages: Vec<String>,
+}
+
+impl<'a> Problems<'a> {
+    pub(crate) fn new(name: &'a str, on_bad_lines: BadLines) -> Self {
+        Self {
+            name,
+            on_bad_lines,
+            unit: Unit::Line,
+            messages: Vec::new(),
+        }
+    }
+
+    /// Returns what the bad records are.
+    pub(crate) fn unit(&self) -> Unit {
+        self.unit
+    }
+
+    pub(crate) fn add(&mut self, unit: Unit, number: u64, problem: impl Display) {
+        self.unit = unit;
+        if self.on_bad_lines == BadLines::Skip || self.messages.len() < MAX_REPORTED_LINES {
+            self.messages.push(format!("  {unit} {number}: {problem}"));
+        } else {
+            self.messages.push("  and more".to_owned());
+        }
+    }
+
+    /// Returns whether the file is to be refused, and there is enough to report.
+    pub(crate) fn has_enough(&self) -> bool {
+        self.on_bad_lines == BadLines::RefuseFile && self.messages.len() > MAX_REPORTED_LINES
+    }
+
+    /// Returns what is wrong with each skipped record. If bad records refuse the file, it fails
+    /// with a message that starts with `consequence`.
+    pub(crate) fn finish(self, consequence: &str) -> Result<Vec<String>> {
+        if self.on_bad_lines == BadLines::Skip || self.messages.is_empty() {
+            return Ok(self.messages);
+        }
+        Err(Error::invalid_input(format!(
+            "{consequence}, because {} has invalid {}s:\n{}",
+            self.name,
+            self.unit,
+            self.messages.join("\n")
+        )))
+    }
+}
+
+/// Returns the error for a file that cannot be read at all.
+pub(crate) fn unreadable(name: &str, cause: &TableError) -> Error {
+    Error::invalid_input(format!("cannot read {name}: {cause}"))
+}
+
+/// Reads one JSON value from each line of a file.
+pub(crate) struct JsonLines<'a> {
+    lines: stipule_tables::JsonLines<'a>,
     line_number: u64,
-    problems: Vec<String>,
+    problems: Problems<'a>,
 }
 
 impl<'a> JsonLines<'a> {
@@ -38,26 +92,24 @@ impl<'a> JsonLines<'a> {
         on_bad_lines: BadLines,
     ) -> Self {
         Self {
-            reader: Box::new(BufReader::new(decoded(reader))),
-            name,
-            max_line_bytes,
-            on_bad_lines,
+            lines: stipule_tables::JsonLines::new(reader, max_line_bytes),
             line_number: 0,
-            problems: Vec::new(),
+            problems: Problems::new(name, on_bad_lines),
         }
     }
 
     /// Returns the value of the next line that is JSON. For a file that is to be refused, it stops
     /// once there is enough to report.
     pub(crate) fn next_value(&mut self) -> Result<Option<Value>> {
-        let mut line = Vec::new();
-        while self.on_bad_lines == BadLines::Skip || self.problems.len() <= MAX_REPORTED_LINES {
-            if !self.read_line(&mut line)? {
+        while !self.problems.has_enough() {
+            let record = self.lines.next_record();
+            let Some(record) = record.map_err(|cause| unreadable(self.problems.name, &cause))?
+            else {
                 break;
-            }
-            match parse_line(&line) {
-                Ok(Some(value)) => return Ok(Some(value)),
-                Ok(None) => {}
+            };
+            self.line_number = record.number;
+            match record.value {
+                Ok(value) => return Ok(Some(value)),
                 Err(problem) => self.reject_line(problem),
             }
         }
@@ -66,66 +118,11 @@ impl<'a> JsonLines<'a> {
 
     /// Records what is wrong with the line that was read last.
     pub(crate) fn reject_line(&mut self, problem: impl Display) {
-        if self.on_bad_lines == BadLines::Skip || self.problems.len() < MAX_REPORTED_LINES {
-            self.problems
-                .push(format!("  line {}: {problem}", self.line_number));
-        } else {
-            self.problems.push("  and more".to_owned());
-        }
+        self.problems.add(Unit::Line, self.line_number, problem);
     }
 
-    /// Returns what is wrong with each skipped line. If bad lines refuse the file, it fails with
-    /// a message that starts with `consequence`.
+    /// Does what [`Problems::finish`] does.
     pub(crate) fn finish(self, consequence: &str) -> Result<Vec<String>> {
-        if self.on_bad_lines == BadLines::Skip || self.problems.is_empty() {
-            return Ok(self.problems);
-        }
-        Err(Error::invalid_input(format!(
-            "{consequence}, because {} has invalid lines:\n{}",
-            self.name,
-            self.problems.join("\n")
-        )))
-    }
-
-    /// Reads the next line into `line`. Returns false at the end of the file.
-    fn read_line(&mut self, line: &mut Vec<u8>) -> Result<bool> {
-        let name = self.name;
-        line.clear();
-        self.line_number += 1;
-
-        let length = Read::take(&mut self.reader, self.max_line_bytes + 1)
-            .read_until(b'\n', line)
-            .map_err(|error| Error::invalid_input(format!("cannot read {name}: {error}")))?;
-        if length as u64 > self.max_line_bytes {
-            return Err(Error::invalid_input(format!(
-                "{name}: line {} is longer than {} MiB",
-                self.line_number,
-                self.max_line_bytes >> 20
-            )));
-        }
-        Ok(length > 0)
-    }
-}
-
-/// Returns the value on a line, or nothing for a blank line.
-fn parse_line(line: &[u8]) -> Result<Option<Value>, String> {
-    let Ok(text) = str::from_utf8(line) else {
-        return Err("it is not UTF-8 text".to_owned());
-    };
-
-    // Files that were joined with `cat` have a byte order mark wherever one of them began.
-    let text = text.trim_start_matches('\u{feff}').trim_end();
-    if text.is_empty() {
-        return Ok(None);
-    }
-
-    match json::parse_input(text) {
-        Ok(value) => Ok(Some(value)),
-        Err(error) => Err(format!(
-            "it {}: {} at column {}",
-            error.summary(),
-            error.cause,
-            error.column
-        )),
+        self.problems.finish(consequence)
     }
 }

@@ -69,7 +69,7 @@ pub use self::planner::{Planner, RunOptions};
 pub use self::rollouts::commands::{ChangeOptions, RolloutOutcome, Rollouts, StartOptions};
 pub use self::rollouts::status::RolloutReports;
 pub use self::runs::accepted::Accepted;
-pub use self::runs::batch::{Batch, BatchOptions, MAX_INPUT_BYTES};
+pub use self::runs::batch::{Batch, BatchOptions, BatchRun, MAX_INPUT_BYTES};
 pub use self::runs::control::Runs;
 pub use self::runs::forks::{ForkOptions, Forks};
 pub use self::runs::recovery::DueRuns;

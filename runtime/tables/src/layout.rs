@@ -10,7 +10,7 @@ use crate::results::RUN_COLUMNS;
 use crate::shape::Shape;
 
 /// The keys of a case that a column can fill, other than `input` and `expect`.
-const CASE_KEYS: [(&str, Kinds); 7] = [
+const CASE_KEYS: [(&str, Kinds); 10] = [
     ("name", Kinds::STRING),
     ("judge", Kinds::STRING),
     ("assert", Kinds::STRING),
@@ -18,6 +18,9 @@ const CASE_KEYS: [(&str, Kinds); 7] = [
     ("calls", Kinds::LIST),
     ("scope", Kinds::OBJECT),
     ("findings", Kinds::OBJECT),
+    ("step", Kinds::STRING),
+    ("stack", Kinds::STRING),
+    ("specialization", Kinds::OBJECT),
 ];
 const EXPECT_WORDS: [&str; 3] = ["expect", "expected", "output"];
 

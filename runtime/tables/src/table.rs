@@ -222,14 +222,23 @@ impl RowReader {
         Ok(Self { header, columns })
     }
 
-    /// Returns false for the header, for what is above it, and for a repeat of it on a later page.
+    /// Returns false for the header, for what is above or beside the table, and for a repeat of the
+    /// header on a later page.
     fn is_data(&self, row: &Row) -> bool {
         let headings = &self.header.columns;
         let mut pairs = headings.iter().zip(&row.cells);
         let is_repeat = headings.len() > 1
             && headings.len() == row.cells.len()
             && pairs.all(|(heading, (_, cell))| heading.name == cell.text().trim());
-        row.number > self.header.number && !is_repeat
+
+        // A stray note beside the table is in no column of it. In CSV, it may be a shifted cell.
+        let is_in_table = row.width.is_some()
+            || self
+                .header
+                .columns
+                .iter()
+                .any(|heading| cell_at(row, heading.column).is_some());
+        row.number > self.header.number && !is_repeat && is_in_table
     }
 
     fn observe(&mut self, row: &Row) {

@@ -12,9 +12,10 @@ use stipule_engine::record::Decision;
 use stipule_evals::{Suite, append_case, capture_case};
 use stipule_plan::Prepared;
 use stipule_source::yaml::{self, Node};
-use stipule_source::{Files, Source};
+use stipule_source::{Files, Source, has_extension, suggest};
 use tempfile::NamedTempFile;
 
+use crate::case_table::{TABLE_EXTENSIONS, read_case_table};
 use crate::error::{Error, Result, with_report};
 use crate::skills::reference::any_version;
 use crate::stand_in::SkillSteps;
@@ -123,6 +124,8 @@ struct CaseFile {
     path: PathBuf,
     /// It is empty if there is no file yet.
     document: Node,
+    /// The cases of the table that has the same name. They come first.
+    table: Vec<Node>,
     skill: Arc<Prepared>,
 }
 
@@ -143,12 +146,18 @@ impl CaseFile {
 
         let descriptor = &folder.descriptor;
         let files = workspace.dir().files().including(&descriptor.folder);
-        let path = case_file_path(descriptor, &files);
+        let paths = CasePaths::find(descriptor, &files)?;
+        let path = paths.document;
 
-        // A file that is missing from the skill's own folder counts as empty.
+        let mut table = Vec::new();
+        if let Some(table_path) = &paths.table {
+            table = read_case_table(&files, table_path, &skill.skill.definition)?;
+        }
+
+        // A file that is missing from the skill's own folder, or beside a table, counts as empty.
         let is_missing = files.root().join(&path).symlink_metadata().is_err();
         let is_in_folder = Files::show(&path).starts_with(&Files::show(&descriptor.folder));
-        let document = if is_missing && is_in_folder {
+        let document = if is_missing && (is_in_folder || paths.table.is_some()) {
             yaml::parse(&Source::new(Files::show(&path), ""))?
         } else {
             files.document(&path, None)?
@@ -157,26 +166,59 @@ impl CaseFile {
             skill_folder: descriptor.folder.clone(),
             path,
             document,
+            table,
             skill,
         })
     }
 
     fn parse(&self) -> Result<Suite> {
-        with_report(|report| Suite::read(&self.document, &self.skill, report))
+        with_report(|report| Suite::read(&self.document, &self.table, &self.skill, report))
     }
 }
 
-fn case_file_path(descriptor: &Descriptor, files: &Files) -> PathBuf {
-    if let Some(named) = descriptor.node().get("evals")
-        && let Ok(path) = named.text()
-    {
-        return descriptor.folder.join(path.replace('\\', "/"));
-    }
+/// Where the cases of a skill are.
+struct CasePaths {
+    /// The file of YAML or JSON, which has the thresholds and takes new cases. It may not exist.
+    document: PathBuf,
+    /// A table in the same folder. It is never written, since a spreadsheet program owns it.
+    table: Option<PathBuf>,
+}
 
-    let folder = descriptor.folder.join("evals");
-    files
-        .find(&folder, &["cases.yaml", "cases.yml", "cases.json"])
-        .unwrap_or_else(|| folder.join("cases.yaml"))
+impl CasePaths {
+    fn find(descriptor: &Descriptor, files: &Files) -> Result<Self> {
+        if let Some(named) = descriptor.node().get("evals")
+            && let Ok(path) = named.text()
+        {
+            let path = descriptor.folder.join(path.replace('\\', "/"));
+            if has_extension(&path, &TABLE_EXTENSIONS) {
+                return Ok(Self {
+                    document: path.with_extension("yaml"),
+                    table: Some(path),
+                });
+            }
+            return Ok(Self {
+                document: path,
+                table: None,
+            });
+        }
+
+        let folder = descriptor.folder.join("evals");
+        let mut tables = Vec::new();
+        for extension in TABLE_EXTENSIONS {
+            tables.extend(files.find(&folder, &[format!("cases.{extension}")]));
+        }
+        if tables.len() > 1 {
+            let names = suggest::listed(tables.iter().map(|path| Files::show(path)));
+            let error = Error::invalid_input(format!("{names} are each a table of cases"));
+            return Err(error.with_help("keep one, or name it with the skill's `evals` key"));
+        }
+
+        let document = files.find(&folder, &["cases.yaml", "cases.yml", "cases.json"]);
+        Ok(Self {
+            document: document.unwrap_or_else(|| folder.join("cases.yaml")),
+            table: tables.pop(),
+        })
+    }
 }
 
 fn lock_folder(path: &Path) -> io::Result<File> {

@@ -11,6 +11,7 @@
 
 mod adapters;
 mod adopt;
+mod case_table;
 mod cases;
 mod check;
 mod compiler;

@@ -131,7 +131,13 @@ impl Package<'_> {
         let descriptor = self.descriptor;
         self.opened.insert(&descriptor.path);
         if let Some(Ok(cases)) = self.get("evals").map(Node::text) {
-            self.opened.insert(&descriptor.folder.join(cases));
+            let path = descriptor.folder.join(cases);
+            self.opened.insert(&path);
+
+            // The cases that are added to a table go to a YAML file of the same name.
+            if stipule_source::has_extension(&path, &["csv", "tsv", "xlsx", "jsonl"]) {
+                self.opened.insert(&path.with_extension("yaml"));
+            }
         }
 
         let source = BundleSource {

@@ -1,7 +1,9 @@
-//! Running a workflow once for each line of a JSON Lines file.
+//! Running a workflow once for each row of a table, or each value of a JSON file.
 
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -11,18 +13,19 @@ use stipule_contracts::Digest;
 use stipule_engine::Status;
 use stipule_engine::record::Run;
 use stipule_source::json;
+use stipule_tables::{Layout, ReadOptions, TableError, Unit};
 use stipule_workspace::{Error, Result};
 use tempfile::SpooledTempFile;
 use tokio::sync::Semaphore;
 
 use super::runner::Runner;
 use crate::files::CheckedInput;
-use crate::json_lines::{BadLines, JsonLines};
+use crate::json_lines::{BadLines, Problems, unreadable};
 
 /// The largest input of one run, in a file of its own or on one line of a batch.
 pub const MAX_INPUT_BYTES: u64 = 64 << 20;
 
-const MAX_SPOOL_BYTES_IN_MEMORY: usize = 4 << 20;
+const MAX_SPOOL_BYTES_IN_MEMORY: usize = 256 << 10;
 
 /// Results come in order. This many for each slot may queue behind a slow run, and then no further
 /// run starts.
@@ -33,6 +36,8 @@ const QUEUED_RESULTS_PER_SLOT: usize = 16;
 pub struct BatchOptions {
     /// What a bad line does to the rest.
     pub bad_lines: BadLines,
+    /// The sheet to read from a workbook. Without it, the one that fits is found.
+    pub sheet: Option<String>,
     /// How many runs go on at once.
     pub concurrency: usize,
     /// Each line's key is made of this key, the line's content, and the number of equal lines
@@ -55,6 +60,18 @@ pub struct Batch<'a> {
     pub lines: u64,
     /// What is wrong with each line that is left out.
     pub bad_lines: Vec<String>,
+    /// Whether those are lines, rows or items.
+    pub bad_unit: Unit,
+    /// The other parts of a table that are left out, such as its extra columns, in words.
+    pub notes: Vec<String>,
+}
+
+/// A run of a batch.
+pub struct BatchRun {
+    /// The number of its line, row or item in the file.
+    pub number: u64,
+    /// The run as it ended, or as it waits.
+    pub run: Run,
 }
 
 impl<'a> Batch<'a> {
@@ -79,22 +96,48 @@ impl<'a> Batch<'a> {
         let spool_error = |error: io::Error| {
             Error::not_configured(format!("cannot keep a copy of {name}: {error}"))
         };
-        let mut source = JsonLines::new(reader, name, MAX_INPUT_BYTES, options.bad_lines);
+        let read_options = ReadOptions {
+            name,
+            layout: Layout::Inputs(runner.plan().input_schema.as_ref()),
+            sheet: options.sheet.as_deref(),
+            max_json_bytes: MAX_INPUT_BYTES,
+        };
+        let check = |mut input: Value| {
+            prepare(&mut input)?;
+            runner.check_input(input, folder)
+        };
+
+        let mut problems = Problems::new(name, options.bad_lines);
         let mut spool = BufWriter::new(SpooledTempFile::new(MAX_SPOOL_BYTES_IN_MEMORY));
+        let mut spooled = Ok(());
         let mut lines = 0;
-        while let Some(mut input) = source.next_value()? {
-            let input = match prepare(&mut input).and_then(|()| runner.check_input(input, folder)) {
-                Ok(input) => input,
-                Err(error) => {
-                    source.reject_line(error);
-                    continue;
+        let notes = stipule_tables::read(reader, read_options, |record| {
+            match record.value.map_err(Error::invalid_input).and_then(check) {
+                Ok(input) => {
+                    spooled = write_line(&mut spool, record.number, &input);
+                    lines += 1;
                 }
-            };
-            serde_json::to_writer(&mut spool, &input).map_err(|error| spool_error(error.into()))?;
-            writeln!(spool).map_err(spool_error)?;
-            lines += 1;
-        }
-        let bad_lines = source.finish("nothing ran")?;
+                Err(error) => problems.add(record.unit, record.number, error),
+            }
+            if spooled.is_err() || problems.has_enough() {
+                return ControlFlow::Break(());
+            }
+            ControlFlow::Continue(())
+        });
+        let notes = notes.map_err(|cause| match cause {
+            TableError::SeveralSheets(_) => {
+                unreadable(name, &cause).with_help("choose one with `--sheet NAME`")
+            }
+            _ => unreadable(name, &cause),
+        })?;
+        spooled.map_err(spool_error)?;
+
+        // A column that was left out is often why a required field is missing.
+        let bad_unit = problems.unit();
+        let help = (!notes.is_empty()).then(|| notes.join("; "));
+        let bad_lines = problems
+            .finish("nothing ran")
+            .map_err(|error| error.with_optional_help(help))?;
 
         let mut spool = spool
             .into_inner()
@@ -106,12 +149,14 @@ impl<'a> Batch<'a> {
             spool,
             lines,
             bad_lines,
+            bad_unit,
+            notes,
         })
     }
 
     /// Runs the batch, and calls `deliver` with its runs in the order of their lines, as many at
     /// once as have ended. Returns the limit that stopped it early, in words, if one did.
-    pub async fn run(self, mut deliver: impl FnMut(Vec<Run>)) -> Result<Option<String>> {
+    pub async fn run(self, mut deliver: impl FnMut(Vec<BatchRun>)) -> Result<Option<String>> {
         let concurrency = self.options.concurrency.max(1);
         let progress = BatchProgress {
             runner: self.runner,
@@ -143,8 +188,14 @@ impl<'a> Batch<'a> {
     }
 }
 
+fn write_line(spool: &mut impl Write, number: u64, input: &CheckedInput) -> io::Result<()> {
+    serde_json::to_writer(&mut *spool, &(number, input))?;
+    writeln!(spool)
+}
+
 /// The input of one run, with its idempotency key.
 struct Line {
+    number: u64,
     input: CheckedInput,
     key: Option<Digest>,
 }
@@ -153,19 +204,26 @@ struct Line {
 struct LineKeys<'a> {
     batch_key: Option<&'a str>,
     workflow: &'a str,
-    /// How many lines with each content there have been.
-    occurrences: HashMap<Digest, u64>,
+    /// How many lines with each content there have been, by a short hash that keeps this small.
+    /// Two contents with one hash would share a count, and their keys would still differ.
+    occurrences: HashMap<u64, u64>,
 }
 
 impl LineKeys<'_> {
     fn parse(&mut self, line: io::Result<String>) -> io::Result<Line> {
-        let input: CheckedInput = json::parse_trusted(&line?)?;
+        let (number, input): (u64, CheckedInput) = json::parse_trusted(&line?)?;
         let Some(batch_key) = self.batch_key else {
-            return Ok(Line { input, key: None });
+            return Ok(Line {
+                number,
+                input,
+                key: None,
+            });
         };
 
         let content = Digest::of(input.value());
-        let earlier = self.occurrences.entry(content.clone()).or_default();
+        let mut hasher = DefaultHasher::new();
+        content.hash(&mut hasher);
+        let earlier = self.occurrences.entry(hasher.finish()).or_default();
         let key = Digest::of(&json!([
             "batch",
             batch_key,
@@ -175,6 +233,7 @@ impl LineKeys<'_> {
         ]));
         *earlier += 1;
         Ok(Line {
+            number,
             input,
             key: Some(key),
         })
@@ -198,22 +257,25 @@ struct Totals {
 
 impl BatchProgress<'_> {
     /// Runs one line once a slot is free. Returns nothing if the batch has stopped by then.
-    async fn run_line(&self, line: io::Result<Line>) -> Option<Run> {
+    async fn run_line(&self, line: io::Result<Line>) -> Option<BatchRun> {
         let _slot = self.slots.acquire().await;
         if self.should_stop() {
             return None;
         }
 
         let result = match line {
-            Ok(Line { input, key }) => self.runner.run_checked(input, key).await,
+            Ok(Line { number, input, key }) => {
+                let run = self.runner.run_checked(input, key).await;
+                run.map(|run| BatchRun { number, run })
+            }
             Err(error) => Err(Error::not_configured(format!(
                 "cannot read the temporary copy of the batch: {error}"
             ))),
         };
         match result {
-            Ok(run) => {
-                self.count(&run);
-                Some(run)
+            Ok(ended) => {
+                self.count(&ended.run);
+                Some(ended)
             }
             Err(error) => {
                 self.first_error.get_or_init(|| error);
