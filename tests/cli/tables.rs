@@ -3,7 +3,7 @@
 use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
-use crate::support::{Outcome, Project, pluck, run_to_end};
+use crate::support::{BINARY, Outcome, Project, pluck, run_to_end};
 
 const ORDER_FIELDS: &str = indoc! {"
     {zip: {type: string}, total: {type: number}, due_date: {type: string, format: date},
@@ -94,7 +94,7 @@ fn a_table_as_people_save_it_gives_the_result_of_a_clean_one() {
 
     for (name, content) in forms {
         let from_file = run_batch(&project, name, content);
-        let from_pipe = project.shell(&format!("cat {name} | stipule run flow --batch -"));
+        let from_pipe = project.shell(&format!("cat {name} | {BINARY} run flow --batch -"));
 
         assert_eq!(outputs(from_file), clean_orders(), "{name}");
         assert_eq!(outputs(from_pipe), clean_orders(), "{name}");
@@ -283,7 +283,7 @@ fn a_workbook_gives_the_result_of_a_clean_table() {
 
     for name in ["openpyxl.xlsx", "xlsxwriter.xlsx"] {
         let from_file = project.cli(&format!("run flow --batch {name}"));
-        let from_pipe = project.shell(&format!("cat {name} | stipule run flow --batch -"));
+        let from_pipe = project.shell(&format!("cat {name} | {BINARY} run flow --batch -"));
 
         assert_eq!(outputs(from_file), clean_orders(), "{name}");
         assert_eq!(outputs(from_pipe), clean_orders(), "{name}");

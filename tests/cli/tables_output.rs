@@ -5,7 +5,8 @@ use serde_json::json;
 use stipule_source::csv;
 
 use crate::support::{
-    ECHO_INPUT, Project, RETURN_HI, assert_contains, echo, eventually, mentions, no_reply, pluck,
+    BINARY, ECHO_INPUT, Project, RETURN_HI, assert_contains, echo, eventually, mentions, no_reply,
+    pluck,
 };
 use crate::tables::returning_input;
 
@@ -104,7 +105,7 @@ fn neither_the_batch_nor_an_old_result_is_lost_to_a_mistake() {
         "- --output in.csv",
     ] {
         project
-            .shell(&format!("stipule run flow --batch {arguments} < in.csv"))
+            .shell(&format!("{BINARY} run flow --batch {arguments} < in.csv"))
             .exits(2)
             .prints("would overwrite the input");
     }
