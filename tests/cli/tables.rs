@@ -202,6 +202,22 @@ fn what_is_ambiguous_or_broken_is_refused_with_its_place_and_its_cause() {
 }
 
 #[test]
+fn without_a_schema_every_column_is_text_and_no_row_is_taken_for_a_title() {
+    let project = Project::with_workflow("{steps: {a: {value: 1}}, output: '${{ input }}'}");
+    let read = |table: &str| outputs(run_batch(&project, "in.csv", table));
+
+    assert_eq!(
+        read("Title\n\na;b.c\n1;2\n"),
+        json!([{"a": "1", "b": {"c": "2"}}])
+    );
+    assert_eq!(
+        read("text\nhi, you\nbye\n"),
+        json!([{"text": "hi, you"}, {"text": "bye"}])
+    );
+    assert_eq!(read("a,b,,,\n1,2,3,4,5\n"), json!([{"a": "1", "b": "2"}]));
+}
+
+#[test]
 fn a_path_in_a_cell_starts_from_the_table() {
     let project = returning_input("{document: {type: file}}");
     project.write("data/scans/a.txt", "hello");

@@ -9,6 +9,8 @@ use stipule_source::{decoded, has_extension, json};
 
 use crate::error::{Result, invalid};
 
+/// The format is found from this much of a file.
+pub(crate) const START_BYTES: u64 = 64 << 10;
 const ZIP_SIGNATURE: &[u8] = b"PK\x03\x04";
 /// This starts an xls file, and also an xlsx file that has a password.
 const COMPOUND_FILE_SIGNATURE: &[u8] = b"\xd0\xcf\x11\xe0";
@@ -59,6 +61,11 @@ impl Format {
             return Ok(Self::JsonLines);
         }
         if !has_extension(path, &["csv", "tsv"]) && has_json_records(text, kinds) {
+            return Ok(Self::JsonLines);
+        }
+
+        // No header is this long. JSON Lines refuses an endless line, where a table would copy it.
+        if start.len() as u64 == START_BYTES && !text.contains(['\r', '\n']) {
             return Ok(Self::JsonLines);
         }
         if text.contains('\0') || text.starts_with("%PDF-") {

@@ -8,6 +8,7 @@ use stipule_source::json;
 use crate::error::Result;
 use crate::field::Field;
 use crate::layout::Layout;
+use crate::numbers;
 use crate::sheet::{Row, Sheet};
 
 /// The header is among this many rows that are not empty.
@@ -38,6 +39,8 @@ impl Header {
     /// Returns the row that names the most fields. Returns nothing if the sheet is empty.
     pub(crate) fn find(sheet: &mut dyn Sheet, layout: Layout<'_>) -> Result<Option<Self>> {
         let mut best: Option<Self> = None;
+        let mut first_row = None;
+        let mut single_cells = 0;
         let mut count = 0;
         let scanned = sheet.scan(&mut |row| {
             let header = Self::of(&row, count, layout);
@@ -45,6 +48,10 @@ impl Header {
                 Some(best) if !header.is_better_than(best) => best.has_rows_below = true,
                 _ => best = Some(header),
             }
+            if row.cells.len() == 1 {
+                single_cells += 1;
+            }
+            first_row.get_or_insert(row);
             count += 1;
             if count < MAX_HEADER_ROW {
                 ControlFlow::Continue(())
@@ -54,8 +61,18 @@ impl Header {
         });
 
         // A mistake below the header is reported when the rows are read.
-        if best.as_ref().is_none_or(|header| header.matches() == 0) {
-            scanned?;
+        if best.as_ref().is_some_and(|header| header.matches() > 0) {
+            return Ok(best);
+        }
+        scanned?;
+
+        // In a table of one column, a cell with a comma does not make the header a title.
+        if 2 * single_cells > count
+            && let Some(row) = first_row
+        {
+            let mut header = Self::of(&row, 0, layout);
+            header.has_rows_below = count > 1;
+            return Ok(Some(header));
         }
         Ok(best)
     }
@@ -89,6 +106,11 @@ impl Header {
     fn is_better_than(&self, above: &Self) -> bool {
         if self.matches() != above.matches() {
             return self.matches() > above.matches();
+        }
+
+        let is_number = |heading: &Heading| numbers::read(&heading.name).is_some();
+        if self.matches() == 0 && self.columns.iter().any(is_number) {
+            return false;
         }
 
         // A title is one cell on the left, and may happen to be the name of a field.

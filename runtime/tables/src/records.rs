@@ -9,14 +9,12 @@ use stipule_source::decoded;
 use tempfile::SpooledTempFile;
 
 use crate::error::{Result, invalid};
-use crate::format::Format;
+use crate::format::{Format, START_BYTES};
 use crate::json_lines::JsonLines;
 use crate::layout::Layout;
 use crate::table::Table;
 use crate::{json_list, xlsx};
 
-/// The format is found from this much of a file.
-const START_BYTES: u64 = 64 << 10;
 /// A larger table is copied to disk, so that memory does not grow with it.
 const MAX_COPY_BYTES_IN_MEMORY: usize = 256 << 10;
 
