@@ -16,7 +16,8 @@ fn each_row_is_a_case() {
     let project = Project::with_workflow(RETURN_HI);
     project.write(
         TABLE,
-        "Cases;;;;\nName;Text;Expected text;assert;Owner\nzeros;007;007;;Ann\n;a;b;;\n;c;;output.text == 'd';\n",
+        "Cases;;;;\nName;Text;Expected text;assert;Owner\n\
+         zeros;007;007;;Ann\n;a;b;;\n;c;;output.text == 'd';\n",
     );
 
     let report = project.cli("eval echo --json").exits(1).json();

@@ -1,4 +1,4 @@
-//! Reads the rows of CSV as people and spreadsheets save it, and writes cells that are safe to open.
+//! Reads CSV as people and spreadsheets save it, and writes cells that are safe to open.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -376,7 +376,9 @@ mod tests {
         })]
 
         #[test]
-        fn a_written_row_reads_back(texts in prop::collection::vec("[a1é =+'\",;\r\n\t-]{0,6}", 0..5)) {
+        fn a_written_row_reads_back(
+            texts in prop::collection::vec("[a1é =+'\",;\r\n\t-]{0,6}", 0..5),
+        ) {
             let mut written = vec![Cow::from("first")];
             written.extend(texts.iter().map(|text| text_cell(text)));
 

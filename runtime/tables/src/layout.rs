@@ -168,7 +168,7 @@ fn case_key(header: &str) -> Option<Field> {
     Some(Field::whole(CellType::of(kinds)).under(key))
 }
 
-/// Returns the rest of a header that starts with one of `words`, as `y` of `expect.y` or `Expect y`.
+/// Returns the rest of a header that starts with one of `words`, as `y` of `expect.y`.
 fn after_word<'h>(header: &'h str, words: &[&str]) -> Option<&'h str> {
     let (first, rest) = header.split_once(['.', ' ', '_', ':'])?;
     let is_known = words.iter().any(|word| first.eq_ignore_ascii_case(word));
