@@ -11,6 +11,7 @@ mod effects;
 mod examples;
 mod file_actions;
 mod files;
+mod filters;
 mod gateways;
 mod input;
 mod instructions;

@@ -56,7 +56,7 @@ pub fn sort_key(text: &str) -> Option<String> {
 }
 
 /// Cuts a fraction to the digits that the parser takes. A valid `date-time` may have any number.
-fn to_nanoseconds(text: &str) -> Cow<'_, str> {
+pub fn to_nanoseconds(text: &str) -> Cow<'_, str> {
     let Some((whole, rest)) = text.split_once('.') else {
         return text.into();
     };

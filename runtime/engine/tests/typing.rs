@@ -143,6 +143,60 @@ fn methods_and_truncate_have_types() {
 }
 
 #[test]
+fn the_filters_for_data_have_types() {
+    let date = "{type: string, format: date}";
+    let due = "'2026-01-31' | date_add(input.count ~ 'd')";
+    let tail = "{type: object, required: [id], properties: {id: {type: integer}}}";
+    assert_findings(&[
+        (due, date, ""),
+        ("input.text | date_add('1d')", date, "unproved"),
+        ("input.text | date_diff(input.text)", INTEGER, ""),
+        ("input.text | sha256", "{type: string, maxLength: 64}", ""),
+        ("input.text | regex_search('a') or ''", STRING, ""),
+        ("input.text | regex_findall('(a)') | join", STRING, ""),
+        ("input.text | from_json", STRING, "unproved"),
+        (
+            "input.text | from_csv(['a']) | map(attribute='a') | map('upper') | join",
+            STRING,
+            "",
+        ),
+        (
+            "input.text | from_csv(['a']) | map(attribute='b')",
+            "{}",
+            "unknown-property",
+        ),
+        (
+            "input.text | from_csv | map(attribute='a') | map('upper') | join",
+            STRING,
+            "unproved",
+        ),
+        ("([input.level] | count_by).low or 0", INTEGER, ""),
+        ("([input.level] | count_by).lwo", "{}", "unknown-property"),
+        ("input.open | merge({'id': input.count})", tail, ""),
+        ("({'id': 1} | merge(input.open)).id", INTEGER, "unproved"),
+        (
+            "({'a': input.tree} | merge({'a': {'b': 1}}, recursive=true)).a.size",
+            "{type: number}",
+            "",
+        ),
+        ("input.open | text", STRING, "unproved"),
+    ]);
+}
+
+#[test]
+fn bounds_are_worked_out_on_decimals() {
+    assert_findings(&[
+        ("input.score * 0.1 + 0.2", "{maximum: 0.3}", ""),
+        ("(input.score * 0.3) // 0.1", "{maximum: 3}", ""),
+    ]);
+    // With floats, the largest result would seem to be 2.
+    assert_ne!(
+        findings("(input.score * 0.3) // 0.1", "{maximum: 2}", None),
+        ""
+    );
+}
+
+#[test]
 fn what_fits_is_proved() {
     let trees = "
 $ref: '#/$defs/T'

@@ -49,6 +49,7 @@ impl Machine {
             return result;
         }
 
+        self.check_rollout_keys_can_be_read(cursor)?;
         match &cursor.step().action {
             Action::Value => {
                 let value = self.evaluate_input(cursor)?;

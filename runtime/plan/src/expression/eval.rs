@@ -9,7 +9,7 @@ use stipule_source::json;
 
 use super::arithmetic::calculate;
 use super::compare::compare;
-use super::filters::{Argument, Filter, FilterId};
+use super::filters::{Argument, Filter, FilterId, Invocation, Patterns};
 use super::index::{Slice, index};
 use super::tree::{Comparison, ELEMENT, Expr, Kind, Operator, SliceBounds};
 use super::value::{as_integer, is_true, items_of};
@@ -17,7 +17,7 @@ use super::{EvalError, Scope, With};
 
 /// The work that one evaluation may do, counted in bytes of the values that it makes.
 const MAX_WORK: usize = 256 << 20;
-const WORK_PER_NODE: usize = 16;
+pub(super) const WORK_PER_NODE: usize = 16;
 /// How much of an expression an error quotes.
 const MAX_QUOTED_CHARS: usize = 100;
 
@@ -27,6 +27,8 @@ type Evaluated<'a> = Result<Cow<'a, Value>, EvalError>;
 pub(super) struct Evaluator<'t> {
     text: &'t str,
     work: Cell<usize>,
+    /// The regular expressions that have been compiled, so that a `map` compiles each only once.
+    pub patterns: Patterns,
 }
 
 impl<'t> Evaluator<'t> {
@@ -34,6 +36,7 @@ impl<'t> Evaluator<'t> {
         Self {
             text,
             work: Cell::new(0),
+            patterns: Patterns::default(),
         }
     }
 
@@ -49,7 +52,8 @@ impl<'t> Evaluator<'t> {
 
         if total > MAX_WORK {
             let mebibytes = MAX_WORK >> 20;
-            let message = format!("an expression made more than {mebibytes} MiB of values");
+            let message =
+                format!("an expression made or searched more than {mebibytes} MiB of values");
             return Err(EvalError::Limit(message));
         }
         Ok(())
@@ -345,8 +349,15 @@ impl<'t> Evaluator<'t> {
             self.charge(items_of(&subject).len().saturating_mul(separator.len()))?;
         }
 
-        let result = filter
-            .run(&subject, &values)
+        let invocation = Invocation {
+            filter,
+            subject: &subject,
+            arguments: &values,
+            evaluator: self,
+            scope,
+        };
+        let result = invocation
+            .run()
             .map_err(|error| self.locate(error, whole))?;
         self.charge(weight(&result))?;
         owned(result)
@@ -358,7 +369,7 @@ fn owned(value: impl Into<Value>) -> Evaluated<'static> {
 }
 
 /// Returns roughly the bytes that a value takes.
-fn weight(value: &Value) -> usize {
+pub(super) fn weight(value: &Value) -> usize {
     let contents = match value {
         Value::String(text) => text.len(),
         Value::Array(items) => items.iter().map(weight).sum(),

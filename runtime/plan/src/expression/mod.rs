@@ -10,6 +10,7 @@
 mod arithmetic;
 mod compare;
 mod conditions;
+mod decimal;
 mod error;
 mod eval;
 mod filters;

@@ -1,6 +1,7 @@
 //! Running the statements of a template.
 
 use serde_json::{Value, json};
+use stipule_contracts::file::FileRef;
 use stipule_source::json;
 
 use super::eval::Evaluator;
@@ -43,6 +44,10 @@ impl Scope for Locals<'_> {
             Some((_, value)) => Some(value),
             None => self.outer.get(name),
         }
+    }
+
+    fn file_text(&self, file: &FileRef) -> Result<&str, EvalError> {
+        self.outer.file_text(file)
     }
 }
 

@@ -6,7 +6,7 @@
 use serde_json::Value;
 use stipule_source::json;
 
-use super::{Argument, argument};
+use super::{Invocation, argument};
 use crate::expression::EvalError;
 use crate::expression::compare::equal;
 use crate::expression::value::{as_integer, is_true, items_of};
@@ -147,11 +147,9 @@ fn text_of(argument: Option<&Value>) -> &str {
     argument.and_then(Value::as_str).unwrap_or_default()
 }
 
-pub(super) fn truncate(
-    subject: &Value,
-    arguments: &[Argument<&Value>],
-) -> Result<Value, EvalError> {
-    let given = |parameter| argument(arguments, parameter).copied();
+pub(super) fn truncate(call: &Invocation<'_>) -> Result<Value, EvalError> {
+    let subject = call.subject;
+    let given = |parameter| argument(call.arguments, parameter).copied();
     let length = size(given(truncation::LENGTH), truncation::DEFAULT_LENGTH)?;
     let cuts_words = given(truncation::KILLWORDS).is_some_and(is_true);
     let end = given(truncation::END)

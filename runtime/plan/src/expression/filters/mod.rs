@@ -3,21 +3,30 @@
 //! A test, a method or `range` is a filter too, with its receiver or first argument as the subject.
 //! To add one, give it a [`FilterId`], a row in `table`, and a type rule in `typing::filters`.
 
+mod conversions;
+mod csv;
+mod dates;
 mod library;
+mod maps;
 mod methods;
+mod numbers;
 mod ordering;
+mod pattern;
+mod regex;
 mod table;
 
 use serde_json::Value;
 use stipule_contracts::schema::Kinds;
-use stipule_source::json;
 
+pub(super) use self::dates::format_of_date;
 pub(super) use self::library::to_json;
 pub(super) use self::methods::truncation;
 pub(super) use self::ordering::has_instant;
+pub(super) use self::pattern::{Groups, Patterns};
 pub(super) use self::table::{FILTERS, FilterId, METHODS, RANGE, TESTS};
-use super::EvalError;
-use super::value::{as_integer, items_of};
+use super::eval::Evaluator;
+use super::value::is_true;
+use super::{EvalError, Scope};
 
 /// The signature and the implementation of one filter.
 #[derive(Debug)]
@@ -39,7 +48,11 @@ pub(super) struct Parameter {
     pub kinds: Kinds,
     /// Whether minijinja wants it by name.
     by_name: bool,
+    /// It finds the mistakes in a value that `check` knows, whatever the other operands are.
+    pub check: Option<Check>,
 }
+
+type Check = fn(&Value) -> Result<(), EvalError>;
 
 /// What a call gives for one parameter: an expression, its type or its value.
 #[derive(Clone, Copy, Debug)]
@@ -61,7 +74,8 @@ enum Implementation {
     Function,
     /// It is ours, and takes at most one argument.
     Own(fn(&Value, Option<&Value>) -> Value),
-    Truncate,
+    /// It is ours, and can fail.
+    Fallible(fn(&Invocation<'_>) -> Result<Value, EvalError>),
 }
 
 impl Filter {
@@ -70,51 +84,61 @@ impl Filter {
         table.iter().find(|filter| filter.name == name)
     }
 
-    /// Runs it on values that have the kinds it takes.
-    pub(super) fn run(
-        &self,
-        subject: &Value,
-        arguments: &[Argument<&Value>],
-    ) -> Result<Value, EvalError> {
-        match self.implementation {
+    /// Returns what a call of it gives for the parameter with this name.
+    pub(super) fn given<'a, T>(&self, arguments: &'a [Argument<T>], name: &str) -> Option<&'a T> {
+        let mut parameters = self.parameters.iter();
+        let index = parameters.position(|parameter| parameter.name == name)?;
+        argument(arguments, index)
+    }
+}
+
+/// One call of a filter, on values that have the kinds it takes.
+pub(super) struct Invocation<'a> {
+    pub filter: &'a Filter,
+    pub subject: &'a Value,
+    pub arguments: &'a [Argument<&'a Value>],
+    /// It counts the result as work. A filter counts whatever else it does, and counts in advance a
+    /// result that can be far larger than its operands.
+    pub evaluator: &'a Evaluator<'a>,
+    pub scope: &'a dyn Scope,
+}
+
+impl<'a> Invocation<'a> {
+    pub(super) fn run(&self) -> Result<Value, EvalError> {
+        match self.filter.implementation {
             Implementation::Own(run) => {
-                let argument = arguments.first().map(|argument| argument.value);
-                Ok(run(subject, argument))
+                let argument = self.arguments.first().map(|argument| argument.value);
+                Ok(run(self.subject, argument))
             }
-            Implementation::Truncate => methods::truncate(subject, arguments),
-            Implementation::OrderingFilter if has_instant(subject) => {
-                ordering::run(self, subject, arguments)
+            Implementation::Fallible(run) => run(self),
+            Implementation::OrderingFilter if has_instant(self.subject) => {
+                ordering::run(self.filter, self.subject, self.arguments)
             }
-            _ if self.id == FilterId::Sum => self.run_sum(subject, arguments),
-            _ if self.id == FilterId::Round => self.run_round(subject, arguments),
-            _ => library::run(self, subject, arguments),
+            _ => library::run(self.filter, self.subject, self.arguments),
         }
     }
 
-    fn run_sum(&self, list: &Value, arguments: &[Argument<&Value>]) -> Result<Value, EvalError> {
-        if !items_of(list).iter().all(Value::is_number) {
-            let message = format!("`sum` takes a list of numbers, not {}", json::brief(list));
-            return Err(EvalError::Type(message));
-        }
-        library::run(self, list, arguments)
+    /// Returns the subject of a filter that takes text.
+    fn text(&self) -> &'a str {
+        self.subject.as_str().unwrap_or_default()
     }
 
-    /// A number that is rounded to no decimal places becomes an integer.
-    fn run_round(
-        &self,
-        number: &Value,
-        arguments: &[Argument<&Value>],
-    ) -> Result<Value, EvalError> {
-        const PRECISION: usize = 0;
+    /// Returns what is given for the parameter with this name.
+    fn given(&self, name: &str) -> Option<&'a Value> {
+        self.filter.given(self.arguments, name).copied()
+    }
 
-        let rounded = library::run(self, number, arguments)?;
-        let precision = argument(arguments, PRECISION).and_then(|digits| as_integer(digits));
-        if precision.unwrap_or(0) <= 0
-            && let Some(integer) = rounded.as_number().and_then(json::whole_float)
-        {
-            return Ok(integer.into());
-        }
-        Ok(rounded)
+    fn given_text(&self, name: &str) -> Option<&'a str> {
+        self.given(name)?.as_str()
+    }
+
+    /// Says whether a flag is given and is true.
+    fn is_set(&self, name: &str) -> bool {
+        self.given(name).is_some_and(is_true)
+    }
+
+    fn charge(&self, work: usize) -> Result<(), EvalError> {
+        self.evaluator.charge(work)
     }
 }
 

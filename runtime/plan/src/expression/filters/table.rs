@@ -4,20 +4,31 @@ use serde_json::Value;
 use stipule_contracts::schema::Kinds;
 
 use self::FilterId::*;
-use super::{Filter, Implementation, Parameter, methods};
+use super::{
+    Check, Filter, Implementation, Invocation, Parameter, conversions, csv, dates, maps, methods,
+    numbers, regex,
+};
+use crate::expression::EvalError;
 
 /// What a filter does. Two names for one thing share an id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::expression) enum FilterId {
     Abs,
+    B64Encode,
     Batch,
     Capitalize,
     Chain,
+    CountBy,
+    DateAdd,
+    DateDiff,
+    DateFormat,
     DictSort,
     Escape,
     First,
     Float,
     Format,
+    FromCsv,
+    FromJson,
     GroupBy,
     Indent,
     Int,
@@ -29,15 +40,22 @@ pub(in crate::expression) enum FilterId {
     List,
     Lower,
     Max,
+    Merge,
     Min,
+    RegexFindAll,
+    RegexReplace,
+    RegexSearch,
     Replace,
     Reverse,
     Round,
+    Sha256,
     Slice,
     Sort,
     Split,
     Sum,
+    Text,
     Title,
+    ToCsv,
     ToJson,
     Trim,
     Truncate,
@@ -84,9 +102,16 @@ const SCALAR: Kinds = STRING.or(NUMBER).or(BOOLEAN);
 const REVERSE: Parameter = named("reverse", BOOLEAN);
 const CASE_SENSITIVE: Parameter = named("case_sensitive", BOOLEAN);
 const ATTRIBUTE: Parameter = named("attribute", STRING);
+const ZONE: Parameter = positional("zone", STRING).checked_by(dates::check_zone);
+const COLUMNS: Parameter = positional("columns", LIST).checked_by(csv::check_columns);
+const DELIMITER: Parameter = positional("delimiter", STRING).checked_by(csv::check_delimiter);
+const PATTERN: Parameter = positional("pattern", STRING).checked_by(regex::check_pattern);
+const IGNORECASE: Parameter = positional("ignorecase", BOOLEAN);
+const MULTILINE: Parameter = positional("multiline", BOOLEAN);
 
 pub(in crate::expression) static FILTERS: &[Filter] = &[
     filter(Abs, "abs", NUMBER),
+    fallible(B64Encode, "b64encode", STRING, conversions::b64encode),
     filter(Batch, "batch", LIST)
         .takes(&[positional("count", INTEGER), positional("fill_with", ANY)])
         .requires(1),
@@ -99,6 +124,26 @@ pub(in crate::expression) static FILTERS: &[Filter] = &[
         ])
         .requires(1),
     own(Length, "count", SIZED, methods::length),
+    fallible(CountBy, "count_by", LIST, maps::count_by),
+    fallible(DateAdd, "date_add", STRING, dates::add)
+        .takes(&[
+            positional("duration", STRING).checked_by(dates::check_duration),
+            ZONE,
+        ])
+        .requires(1),
+    fallible(DateDiff, "date_diff", STRING, dates::difference)
+        .takes(&[
+            positional("other", STRING).checked_by(dates::check_date),
+            positional("unit", STRING).checked_by(dates::check_unit),
+            ZONE,
+        ])
+        .requires(1),
+    fallible(DateFormat, "date_format", STRING, dates::format)
+        .takes(&[
+            positional("pattern", STRING).checked_by(dates::check_pattern),
+            ZONE,
+        ])
+        .requires(1),
     ordering(DictSort, "dictsort", OBJECT).takes(&[CASE_SENSITIVE, named("by", STRING), REVERSE]),
     filter(Escape, "escape", STRING),
     own(First, "first", SEQUENCE, methods::first),
@@ -109,6 +154,8 @@ pub(in crate::expression) static FILTERS: &[Filter] = &[
         positional("third", SCALAR),
         positional("fourth", SCALAR),
     ]),
+    fallible(FromCsv, "from_csv", STRING, csv::read).takes(&[COLUMNS, DELIMITER]),
+    fallible(FromJson, "from_json", STRING, conversions::from_json),
     ordering(GroupBy, "groupby", LIST)
         .takes(&[
             positional("attribute", STRING),
@@ -130,7 +177,40 @@ pub(in crate::expression) static FILTERS: &[Filter] = &[
     filter(List, "list", SIZED),
     filter(Lower, "lower", STRING),
     ordering(Max, "max", LIST).takes(&[CASE_SENSITIVE, ATTRIBUTE]),
+    fallible(Merge, "merge", OBJECT, maps::merge)
+        .takes(&[
+            positional("other", OBJECT),
+            positional("third", OBJECT),
+            positional("fourth", OBJECT),
+            positional("recursive", BOOLEAN),
+        ])
+        .requires(1),
     ordering(Min, "min", LIST).takes(&[CASE_SENSITIVE, ATTRIBUTE]),
+    fallible(RegexFindAll, "regex_findall", STRING, regex::find_all)
+        .takes(&[PATTERN, MULTILINE, IGNORECASE])
+        .requires(1),
+    fallible(RegexReplace, "regex_replace", STRING, regex::replace)
+        .takes(&[
+            PATTERN,
+            positional("replacement", STRING),
+            IGNORECASE,
+            MULTILINE,
+            positional("count", INTEGER),
+        ])
+        .requires(1),
+    fallible(RegexSearch, "regex_search", STRING, regex::search)
+        .takes(&[
+            PATTERN,
+            positional("group", STRING),
+            positional("second", STRING),
+            positional("third", STRING),
+            positional("fourth", STRING),
+            positional("fifth", STRING),
+            positional("sixth", STRING),
+            IGNORECASE,
+            MULTILINE,
+        ])
+        .requires(1),
     filter(Replace, "replace", STRING)
         .takes(&[
             positional("old", STRING),
@@ -139,25 +219,33 @@ pub(in crate::expression) static FILTERS: &[Filter] = &[
         ])
         .requires(2),
     filter(Reverse, "reverse", SEQUENCE),
-    filter(Round, "round", NUMBER).takes(&[named("precision", INTEGER), named("method", STRING)]),
+    fallible(Round, "round", NUMBER, numbers::round).takes(&[
+        positional("precision", INTEGER),
+        positional("method", STRING),
+    ]),
+    fallible(Sha256, "sha256", STRING.or(OBJECT), conversions::sha256),
     filter(Slice, "slice", LIST)
         .takes(&[positional("count", INTEGER), positional("fill_with", ANY)])
         .requires(1),
     ordering(Sort, "sort", LIST).takes(&[REVERSE, CASE_SENSITIVE, ATTRIBUTE]),
     filter(Split, "split", STRING)
         .takes(&[positional("sep", STRING), positional("maxsplit", INTEGER)]),
-    filter(Sum, "sum", LIST),
+    fallible(Sum, "sum", LIST, numbers::sum),
+    fallible(Text, "text", OBJECT, conversions::text),
     filter(Title, "title", STRING),
+    fallible(ToCsv, "to_csv", LIST, csv::write).takes(&[
+        COLUMNS,
+        DELIMITER,
+        positional("header", BOOLEAN),
+    ]),
     own(ToJson, "tojson", ANY, methods::tojson).takes(&[positional("indent", INTEGER.or(BOOLEAN))]),
     filter(Trim, "trim", STRING).takes(&[positional("chars", STRING)]),
-    filter(Truncate, "truncate", STRING)
-        .takes(&[
-            positional("length", INTEGER),
-            positional("killwords", BOOLEAN),
-            positional("end", STRING),
-            positional("leeway", INTEGER),
-        ])
-        .run_by(Implementation::Truncate),
+    fallible(Truncate, "truncate", STRING, methods::truncate).takes(&[
+        positional("length", INTEGER),
+        positional("killwords", BOOLEAN),
+        positional("end", STRING),
+        positional("leeway", INTEGER),
+    ]),
     ordering(Unique, "unique", LIST).takes(&[CASE_SENSITIVE, ATTRIBUTE]),
     filter(Upper, "upper", STRING),
     filter(UrlEncode, "urlencode", SCALAR.or(OBJECT)),
@@ -243,11 +331,21 @@ const fn own(
     filter(id, name, subject).run_by(Implementation::Own(run))
 }
 
+const fn fallible(
+    id: FilterId,
+    name: &'static str,
+    subject: Kinds,
+    run: fn(&Invocation<'_>) -> Result<Value, EvalError>,
+) -> Filter {
+    filter(id, name, subject).run_by(Implementation::Fallible(run))
+}
+
 const fn positional(name: &'static str, kinds: Kinds) -> Parameter {
     Parameter {
         name,
         kinds,
         by_name: false,
+        check: None,
     }
 }
 
@@ -256,6 +354,16 @@ const fn named(name: &'static str, kinds: Kinds) -> Parameter {
         name,
         kinds,
         by_name: true,
+        check: None,
+    }
+}
+
+impl Parameter {
+    const fn checked_by(self, check: Check) -> Self {
+        Self {
+            check: Some(check),
+            ..self
+        }
     }
 }
 

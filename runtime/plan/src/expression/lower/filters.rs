@@ -101,6 +101,18 @@ impl Lowering<'_> {
         {
             subject = call.node(map(subject, self.attribute(call, &path)?));
         }
+        // `list | count_by('a')` is `list | map(attribute='a') | count_by`.
+        if filter.id == FilterId::CountBy
+            && let Some(path) = call.take("attribute")
+        {
+            subject = call.node(map(subject, self.attribute(call, &path)?));
+        }
+        if matches!(
+            filter.id,
+            FilterId::RegexFindAll | FilterId::RegexReplace | FilterId::RegexSearch
+        ) {
+            restore_backslashes(call);
+        }
         self.apply(filter, subject, call)
     }
 
@@ -216,6 +228,46 @@ fn map(list: Expr, each: Expr) -> Kind {
     Kind::Map {
         list: Box::new(list),
         each: Box::new(each),
+    }
+}
+
+/// Jinja reads `'\b'` and `'\1'` as control characters. In the arguments of a regular expression's
+/// filter they mean a word boundary and a group, so this writes them back.
+fn restore_backslashes(call: &mut Call<'_>) {
+    for argument in &mut call.positional {
+        restore_backslashes_in(argument);
+    }
+    for (_, argument) in &mut call.named {
+        restore_backslashes_in(argument);
+    }
+}
+
+fn restore_backslashes_in(expr: &mut Expr) {
+    match &mut expr.kind {
+        Kind::Literal(Value::String(text)) => {
+            *text = text.replace('\u{8}', r"\b");
+            for group in 1..=7 {
+                *text = text.replace(char::from(group), &format!(r"\{group}"));
+            }
+        }
+        Kind::Text(parts) => {
+            for part in parts {
+                restore_backslashes_in(part);
+            }
+        }
+        Kind::Arithmetic(first, rest) => {
+            restore_backslashes_in(first);
+            for (_, operand) in rest {
+                restore_backslashes_in(operand);
+            }
+        }
+        Kind::If {
+            then, otherwise, ..
+        } => {
+            restore_backslashes_in(then);
+            restore_backslashes_in(otherwise);
+        }
+        _ => {}
     }
 }
 

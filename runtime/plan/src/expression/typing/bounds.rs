@@ -168,6 +168,17 @@ impl Interval {
         Self::new(self.low.min(other.low), self.high.max(other.high))
     }
 
+    /// Widens each end that is so large that it may be an integer which a float has rounded.
+    pub(super) fn with_exact_ends(mut self) -> Self {
+        if self.low.abs() >= MAX_EXACT_BOUND {
+            self.low = self.low.next_down();
+        }
+        if self.high.abs() >= MAX_EXACT_BOUND {
+            self.high = self.high.next_up();
+        }
+        self
+    }
+
     /// Forgets all of it but whether its numbers can be negative.
     pub(super) fn sign_only(self) -> Self {
         if self.low >= 0.0 {

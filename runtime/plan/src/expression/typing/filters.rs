@@ -44,6 +44,11 @@ impl FilterCall {
         operands
     }
 
+    /// Returns the type of what is given for the parameter with this name.
+    pub(super) fn given(&self, name: &str) -> Option<&Type> {
+        self.filter.given(&self.arguments, name)
+    }
+
     pub(super) fn result(&self) -> ResultType {
         use FilterId as Id;
         let subject = &self.subject;
@@ -73,7 +78,20 @@ impl FilterCall {
             Id::Split | Id::Lines => Within(self.pieces()),
             Id::Range => Within(self.range()),
 
+            Id::FromCsv => Within(self.csv_rows()),
+            Id::RegexFindAll => Within(self.all_matches()),
+
+            // These give an object.
+            Id::CountBy => Within(self.counts()),
+            Id::Merge => Within(self.merged()),
+
+            // These give values of several kinds.
+            Id::FromJson if subject.constants().is_some() => Within(Type::unknown()),
+            Id::FromJson => Exactly(Type::unknown()),
+            Id::RegexSearch => Exactly(self.first_match()),
+
             // These give a number.
+            Id::DateDiff => Within(Type::scalar(Kinds::INTEGER)),
             Id::Length => self.length(),
             Id::Count => Within(Interval::NON_NEGATIVE.integers()),
             Id::Find => Within(Interval::at_least(-1.0).integers()),
@@ -104,6 +122,10 @@ impl FilterCall {
                 Within(Length { min: 0, max }.string())
             }
             Id::Join | Id::Replace | Id::Format | Id::Indent | Id::UrlEncode => Within(string()),
+            Id::B64Encode | Id::DateFormat | Id::RegexReplace | Id::ToCsv => Within(string()),
+            Id::DateAdd => Within(self.moved_date()),
+            Id::Sha256 => Within(Length::exactly(64).string()),
+            Id::Text => Exactly(string()),
 
             // These give a boolean.
             Id::IsAlnum | Id::IsAlpha | Id::IsDigit | Id::IsSpace => Exactly(Type::boolean()),
@@ -241,8 +263,8 @@ impl FilterCall {
     }
 
     fn rounded(&self) -> Type {
-        let decimal_places = match self.arguments.first() {
-            Some(precision) => only_integer(&precision.value),
+        let decimal_places = match self.given("precision") {
+            Some(precision) => only_integer(precision),
             None => Some(0),
         };
 
@@ -267,7 +289,7 @@ impl FilterCall {
     }
 }
 
-fn string() -> Type {
+pub(super) fn string() -> Type {
     Type::scalar(Kinds::STRING)
 }
 

@@ -10,6 +10,7 @@ use super::bounds::{Interval, Length, number_kinds};
 use super::computed::computed;
 use super::typer::{Typer, boolean_unless_invalid};
 use super::{StepStatus, TypeEnv, parts};
+use crate::expression::arithmetic::calculate_bound;
 use crate::expression::tree::{Comparison, Expr, Kind, Operator, StepPart};
 
 /// One side of an operator, with its type.
@@ -256,22 +257,23 @@ fn family(left: &Type, right: &Type, families: &[Kinds]) -> Kinds {
 /// Returns a type that holds every result of an operator on two numbers.
 fn numeric_bound(operator: Operator, left: &Type, right: &Type) -> Type {
     let kinds = number_kinds(left).or(number_kinds(right));
-    let left = Interval::of(left);
-    let right = Interval::of(right);
+    let left = Interval::of(left).with_exact_ends();
+    let right = Interval::of(right).with_exact_ends();
 
     match operator {
         Operator::Add => {
-            Interval::new(left.low + right.low, left.high + right.high).of_kinds(kinds)
+            let low = calculate_bound(operator, left.low, right.low);
+            let high = calculate_bound(operator, left.high, right.high);
+            Interval::new(low, high).of_kinds(kinds)
         }
         Operator::Subtract => {
-            Interval::new(left.low - right.high, left.high - right.low).of_kinds(kinds)
+            let low = calculate_bound(operator, left.low, right.high);
+            let high = calculate_bound(operator, left.high, right.low);
+            Interval::new(low, high).of_kinds(kinds)
         }
-        Operator::Multiply => between_corners(left, right, |x, y| x * y).of_kinds(kinds),
-        Operator::Divide => quotients(left, right).numbers(),
-        Operator::FloorDivide => {
-            let quotients = quotients(left, right);
-            Interval::new(quotients.low.floor(), quotients.high.floor()).integers()
-        }
+        Operator::Multiply => between_corners(operator, left, right).of_kinds(kinds),
+        Operator::Divide => quotients(operator, left, right).numbers(),
+        Operator::FloorDivide => quotients(operator, left, right).integers(),
         Operator::Remainder => remainders(right, kinds).of_kinds(kinds),
         Operator::Power if right.low >= 0.0 => left.sign_only().of_kinds(kinds),
         // A negative exponent makes a fraction of an integer.
@@ -280,12 +282,12 @@ fn numeric_bound(operator: Operator, left: &Type, right: &Type) -> Type {
 }
 
 /// Returns the results of an operation that has its extremes where both operands have theirs.
-fn between_corners(left: Interval, right: Interval, operation: fn(f64, f64) -> f64) -> Interval {
+fn between_corners(operator: Operator, left: Interval, right: Interval) -> Interval {
     let mut results = Interval::new(f64::INFINITY, f64::NEG_INFINITY);
     for x in [left.low, left.high] {
         for y in [right.low, right.high] {
             // Zero times infinity stands for zero times any number.
-            let corner = operation(x, y);
+            let corner = calculate_bound(operator, x, y);
             let corner = if corner.is_nan() { 0.0 } else { corner };
             results = results.or(Interval::new(corner, corner));
         }
@@ -293,10 +295,10 @@ fn between_corners(left: Interval, right: Interval, operation: fn(f64, f64) -> f
     results
 }
 
-fn quotients(dividend: Interval, divisor: Interval) -> Interval {
+fn quotients(operator: Operator, dividend: Interval, divisor: Interval) -> Interval {
     let excludes_zero = divisor.low > 0.0 || divisor.high < 0.0;
     if excludes_zero {
-        between_corners(dividend, divisor, |x, y| x / y)
+        between_corners(operator, dividend, divisor)
     } else if dividend.low >= 0.0 && divisor.low >= 0.0 {
         Interval::NON_NEGATIVE
     } else {

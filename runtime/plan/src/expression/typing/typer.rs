@@ -347,7 +347,7 @@ fn fields_with_known_keys(entries: &[(Type, Type)]) -> Option<IndexMap<String, F
     Some(fields)
 }
 
-fn object_type(fields: IndexMap<String, Field>, rest: Option<Type>) -> Type {
+pub(super) fn object_type(fields: IndexMap<String, Field>, rest: Option<Type>) -> Type {
     Type::from(Variant::Object(Object {
         fields: fields.into(),
         rest,
