@@ -1,9 +1,11 @@
 //! Money, dates and the text of files in a workflow's expressions.
 
+use std::collections::HashSet;
+
 use indoc::{formatdoc, indoc};
 use serde_json::json;
 
-use crate::support::{Project, TEXT_SCHEMA, mentions, outputs_text};
+use crate::support::{Project, TEXT_SCHEMA, mentions, outputs_text, system_prompt};
 
 /// "id;amount\nA-1;1100.10\nA-2;2200.20\n" as a file.
 const LINES_FILE: &str = concat!(
@@ -208,6 +210,40 @@ fn text_is_read_again_after_a_resume_also_in_a_prompt() {
     let requests = project.model.requests();
     assert_eq!(requests.len(), 1);
     assert!(mentions(&requests[0], "<id;amount><A-1;1100.10>"));
+}
+
+#[test]
+fn a_rollout_key_can_be_the_text_of_a_file() {
+    let project =
+        project_with_file("  a: {workflow: child, with: {file: '${{ steps.fetch.output }}'}}");
+    project.write_workflow(
+        "child",
+        indoc! {"
+            input_schema: {type: object, required: [file], properties: {file: {type: file}}}
+            rollout_key: ${{ input.file | text }}
+            steps:
+              a: {skill: echo@^1, with: {text: hi}}
+        "},
+    );
+    project.cli("skills publish echo").exits(0);
+    project.edit("skills/echo/skill.yaml", "1.0.0", "1.0.1");
+    project.write("skills/echo/instructions.md", "Repeat the text.");
+    project.write(
+        "skills/echo/evals/cases.yaml",
+        "cases: [{input: {text: a}, expect: {text: a}}]",
+    );
+    project.cli("skills publish echo").exits(0);
+    project.cli("rollout start echo@1.0.1 --stages 50").exits(0);
+    let earlier = project.model.requests().len();
+
+    project
+        .pipe(&"{}\n".repeat(16), "run flow --batch -")
+        .exits(0);
+
+    let requests = project.model.requests();
+    let prompts: HashSet<_> = requests[earlier..].iter().map(system_prompt).collect();
+    assert_eq!(requests.len() - earlier, 16);
+    assert_eq!(prompts.len(), 1);
 }
 
 #[test]
