@@ -22,11 +22,11 @@ fn project_with_file(rest: &str) -> Project {
         policy: [{allow: '*'}]
         capabilities:
           fetch:
-            risk: read
+            risk: read_only
             command: [cat, file.json]
             output_schema: {type: file}
           mirror:
-            risk: read
+            risk: read_only
             command: [cat]
     "});
     project
