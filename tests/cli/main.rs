@@ -16,6 +16,7 @@ mod files_history;
 mod files_input;
 mod files_server;
 mod files_support;
+mod filters;
 mod gateways;
 mod input;
 mod instructions;
