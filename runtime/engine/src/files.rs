@@ -205,6 +205,15 @@ impl CallFiles {
         Ok(file)
     }
 
+    /// Gives another name to a file that this call has stored.
+    pub fn rename(&self, file: FileRef, name: String) -> FileRef {
+        let mut added = self.added.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(stored) = added.iter_mut().rfind(|stored| **stored == file) {
+            stored.name.clone_from(&name);
+        }
+        FileRef { name, ..file }
+    }
+
     /// Stores each file that a result has as a data URL, and puts its value in the URL's place.
     pub(crate) async fn add_inline(&self, result: &mut Value) -> Result<(), String> {
         for object in file_objects_mut(result) {
