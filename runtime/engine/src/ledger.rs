@@ -8,6 +8,7 @@ use stipule_contracts::Digest;
 use stipule_source::json;
 
 use crate::event::Event;
+use crate::files::HeldFiles;
 use crate::record::Decision;
 use crate::state::CallCounts;
 use crate::{CallOutcome, CallRecord, Path, RunId, RunState};
@@ -21,6 +22,8 @@ pub struct Ledger {
     pub pruned: Option<RunId>,
     /// The number of calls, for limits such as `max_calls`.
     pub(crate) sent: CallCounts,
+    /// The files that those writes have returned.
+    pub(crate) files: HeldFiles,
     /// Indexes into `writes`, by the path at which they were made.
     by_path: HashMap<Path, Vec<usize>>,
     /// Indexes into `writes`, by step and content, since a loop's items may come in another order
@@ -48,6 +51,7 @@ impl Ledger {
                     self.sent.add(&call);
                 }
                 if call.may_have_written() {
+                    self.files.add(&state.files.within(&call.result));
                     self.add_write(SentWrite {
                         run: decision.run.clone(),
                         step: decision.step.clone(),

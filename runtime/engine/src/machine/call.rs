@@ -131,6 +131,9 @@ impl Machine {
         let is_resend = call.may_have_written();
 
         if !is_resend && let Some(ending) = self.ending_of_repeated_write(cursor, call) {
+            if let CallEnding::Reused(result) = &ending {
+                self.adopt_files_of_relatives(result);
+            }
             self.end_call(&cursor.path, ending);
             return Ok(());
         }
@@ -272,6 +275,15 @@ impl Machine {
         }
         let result = self.ledger.result_of(&cursor.path, call)?;
         Some(CallEnding::Reused(result.clone()))
+    }
+
+    /// Lets the run open the files in a result that it takes over from a related run.
+    fn adopt_files_of_relatives(&mut self, result: &Value) {
+        let mut files = self.ledger.files.within(result);
+        files.retain(|file| self.state.files.get(&file.digest).is_none());
+        if !files.is_empty() {
+            self.record(&Path::root(), Fact::FilesAdded(files));
+        }
     }
 
     /// Returns how a rehearsal's script ends a call, unless the call is really to be made.
