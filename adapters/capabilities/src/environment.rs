@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
+use stipule_contracts::file::FileRef;
 use stipule_engine::capability::CallError;
 use stipule_plan::expression::{EvalError, Expression, Formula, Piece, With};
 use stipule_source::json;
@@ -10,6 +11,7 @@ use stipule_support::Redactor;
 use stipule_support::process::hide_proxy_passwords;
 
 use crate::auth::oauth::TokenSources;
+use crate::file_values::substitute;
 
 /// What all of a project's bindings share: the values that they may read, the redactor, and the
 /// OAuth tokens.
@@ -72,24 +74,37 @@ impl BindingEnvironment {
         let Some(formula) = formula else {
             return Ok(Vec::new());
         };
-        let Value::Object(map) = self.evaluate(formula, args)? else {
-            return Ok(Vec::new());
-        };
+        let map = self.evaluate(formula, args)?;
 
-        let mut pairs = Vec::new();
-        for (name, value) in &map {
-            let items = match value {
-                Value::Array(items) => items.as_slice(),
-                single => std::slice::from_ref(single),
-            };
-            for item in items {
-                if !item.is_null() {
-                    pairs.push((name.clone(), json::to_text(item).into_owned()));
-                }
+        // With `query: ${{ args.scan }}`, the map would be the file itself.
+        if FileRef::of(&map).is_some() {
+            substitute::check_none_left(&map.to_string(), args, "the request")?;
+        }
+        to_pairs(&map, args)
+    }
+}
+
+/// Returns the names and texts of a map that has been evaluated with `args`.
+pub(crate) fn to_pairs(map: &Value, args: &Value) -> Result<Vec<(String, String)>, CallError> {
+    let Value::Object(map) = map else {
+        return Ok(Vec::new());
+    };
+
+    let mut pairs = Vec::new();
+    for (name, value) in map {
+        let items = match value {
+            Value::Array(items) => items.as_slice(),
+            single => std::slice::from_ref(single),
+        };
+        for item in items {
+            if !item.is_null() {
+                let text = json::to_text(item).into_owned();
+                substitute::check_none_left(&text, args, &format!("`{name}`"))?;
+                pairs.push((name.clone(), text));
             }
         }
-        Ok(pairs)
     }
+    Ok(pairs)
 }
 
 /// An evaluation's error quotes the start of a value. That could be the start of a secret, so the

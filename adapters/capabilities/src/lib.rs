@@ -10,6 +10,7 @@
 mod auth;
 mod command;
 mod environment;
+mod file_values;
 mod files;
 mod http;
 mod mcp;
@@ -26,6 +27,7 @@ mod wait_budget;
 pub use auth::{Auth, OAuthClient};
 pub use command::CommandCapability;
 pub use environment::BindingEnvironment;
+pub use file_values::{file_arguments, file_schema, is_file_schema};
 pub use files::{FileAction, FileGuard, FilesBinding, FilesCapability, ReadOnlyPaths};
 pub use http::{CursorPlace, HttpBinding, HttpCapability, Pagination, check_map_body};
 pub use mcp::{McpCapability, McpServer, McpTransport, with_attachments_declared};

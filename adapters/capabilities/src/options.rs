@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use reqwest::StatusCode;
 use serde_json::Value;
+use stipule_contracts::Schema;
 use stipule_engine::capability::Envelope;
 use stipule_plan::policy::Contract;
 
+use crate::file_values::{FileStore, is_file_schema, only_accepted_type};
 use crate::outcome::HarmlessFailures;
 use crate::wait_budget::WaitBudget;
 
@@ -31,9 +33,34 @@ pub enum OutputFormat {
     Json,
     /// The result is a string, whatever it looks like.
     Text,
+    /// The result is a file, whatever it holds.
+    File,
 }
 
 impl CallOptions {
+    /// Returns whether the result is one file, by `output` or else by the `output_schema`.
+    pub(crate) fn returns_file(&self) -> bool {
+        match self.output {
+            Some(format) => format == OutputFormat::File,
+            None => self.output_schema().is_some_and(is_file_schema),
+        }
+    }
+
+    pub(crate) fn output_schema(&self) -> Option<&Schema> {
+        self.contract.output_schema.as_ref()
+    }
+
+    /// Stores what a program has printed as a file.
+    pub(crate) async fn store_printed(
+        &self,
+        stdout: Vec<u8>,
+        store: FileStore<'_>,
+    ) -> Result<Value, String> {
+        let expected_type = self.output_schema().and_then(only_accepted_type);
+        let added = store.add_with_extension("output", expected_type.as_deref(), stdout);
+        Ok(added.await?.to_json())
+    }
+
     /// Returns the time that a call which starts now has for waiting.
     pub(crate) fn wait_budget(&self, envelope: Envelope<'_>) -> WaitBudget {
         WaitBudget::new(envelope.time_limit.or(self.timeout))

@@ -1,11 +1,39 @@
 //! Tells a failure that did nothing from one that may have had its effect.
 
 use reqwest::StatusCode;
+use stipule_contracts::file::MAX_FILE_BYTES;
 use stipule_engine::capability::CallError;
 use stipule_support::process::MAX_OUTPUT_BYTES;
 
+use crate::file_values::too_large;
+
 /// The limit on a call's result. Every kind of binding has the same one as a program's output.
 pub(crate) const MAX_RESULT_BYTES: usize = MAX_OUTPUT_BYTES;
+
+/// The limit on the size of a response's body.
+#[derive(Clone, Copy)]
+pub(crate) enum SizeLimit {
+    /// The body becomes a value in the run's log.
+    Result,
+    /// The body becomes a file.
+    File,
+}
+
+impl SizeLimit {
+    pub(crate) fn bytes(self) -> usize {
+        match self {
+            Self::Result => MAX_RESULT_BYTES,
+            Self::File => MAX_FILE_BYTES as usize,
+        }
+    }
+
+    pub(crate) fn exceeded(self) -> CallError {
+        match self {
+            Self::Result => result_too_large(),
+            Self::File => CallError::Unknown(too_large("the response")),
+        }
+    }
+}
 
 /// The failures that a binding's `not_applied` says have no effect.
 #[derive(Clone, Debug, Default)]

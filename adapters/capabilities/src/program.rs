@@ -4,17 +4,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
+use stipule_contracts::file::FileRef;
 use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
-use stipule_plan::expression::{Expression, Formula};
+use stipule_plan::expression::{Expression, Formula, Piece};
 use stipule_source::json;
 use stipule_support::process::{CommandLine, CommandTemplate, RunError};
 
-use crate::environment::BindingEnvironment;
+use crate::environment::{BindingEnvironment, to_pairs};
+use crate::file_values::substitute::{self, FileText};
 
 /// A `command` as the project writes it, with its expressions still to be evaluated.
 #[derive(Clone, Debug)]
 pub struct Program {
-    /// The program, and then its arguments. Each stays one word, whatever it evaluates to.
+    /// The program, and then its arguments. Each stays one word, unless it is a list of files.
     pub words: Vec<Expression>,
     /// The map of variables to give the program, beyond the few that it inherits.
     pub env: Option<Formula>,
@@ -37,28 +39,56 @@ impl Program {
         environment: &BindingEnvironment,
         args: &Value,
     ) -> Result<CommandLine, CallError> {
+        self.render_with_files(environment, args, &no_path)
+    }
+
+    /// Evaluates the command with a path in the place of each file.
+    pub(crate) fn render_with_files(
+        &self,
+        environment: &BindingEnvironment,
+        args: &Value,
+        path_of: FileText<'_>,
+    ) -> Result<CommandLine, CallError> {
         let Some((first, rest)) = self.words.split_first() else {
             return Err(NotApplied("its `command` is empty".to_owned()));
         };
 
-        let program = render_word(first, environment, args)?;
+        let program = join_word(&environment.evaluate_pieces(first, args)?)?;
         let mut arguments = Vec::new();
         for word in rest {
-            arguments.push(render_word(word, environment, args)?);
+            let mut pieces = environment.evaluate_pieces(word, args)?;
+            if let Some(files) = as_list_of_files(&pieces) {
+                for file in &files {
+                    arguments.push(path_of(file).map_err(NotApplied)?);
+                }
+                continue;
+            }
+
+            substitute::in_pieces(&mut pieces, path_of)?;
+            let argument = join_word(&pieces)?;
+            substitute::check_none_left(&argument, args, "a word of `command`")?;
+            arguments.push(argument);
+        }
+
+        let mut env = Value::Null;
+        if let Some(formula) = &self.env {
+            env = environment.evaluate(formula, args)?;
+            substitute::in_templates(&mut env, formula, environment, args, path_of)?;
+            substitute::in_value(&mut env, path_of)?;
         }
 
         Ok(CommandLine {
             program,
             arguments,
             folder: self.folder.clone(),
-            env: environment.evaluate_pairs(self.env.as_ref(), args)?,
+            env: to_pairs(&env, args)?,
         })
     }
 
     /// Evaluates only the name of the program, which needs no arguments.
     pub(crate) fn name(&self, environment: &BindingEnvironment) -> Result<String, CallError> {
         match self.words.first() {
-            Some(word) => render_word(word, environment, &Value::Null),
+            Some(word) => join_word(&environment.evaluate_pieces(word, &Value::Null)?),
             None => Ok(String::new()),
         }
     }
@@ -93,13 +123,25 @@ pub(crate) fn to_call_error(error: RunError) -> CallError {
     }
 }
 
-fn render_word(
-    word: &Expression,
-    environment: &BindingEnvironment,
-    args: &Value,
-) -> Result<String, CallError> {
+/// Stands for the paths of a call that has no files.
+pub(crate) fn no_path(file: &FileRef) -> Result<String, String> {
+    Err(format!("`{}` is not a file of this call", file.name))
+}
+
+/// Returns the files of a word that is nothing but a list of files.
+fn as_list_of_files(pieces: &[Piece]) -> Option<Vec<FileRef>> {
+    let [piece] = pieces else {
+        return None;
+    };
+    match &piece.value {
+        Value::Array(items) if !items.is_empty() => items.iter().map(FileRef::of).collect(),
+        _ => None,
+    }
+}
+
+fn join_word(pieces: &[Piece]) -> Result<String, CallError> {
     let mut text = String::new();
-    for piece in environment.evaluate_pieces(word, args)? {
+    for piece in pieces {
         let part = json::to_text(&piece.value);
 
         let looks_like_option = text.is_empty() && piece.value.is_string() && part.starts_with('-');

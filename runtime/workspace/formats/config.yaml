@@ -210,7 +210,9 @@ properties:
               description: >-
                 The charset of a response that does not declare one. The default is UTF-8.
               type: string
-        output: {description: "With `text`, the result is a string.", enum: [json, text]}
+        output:
+          description: With `text`, the result is a string. With `file`, it is a file.
+          enum: [json, text, file]
         command:
           description: A program and its arguments. No shell is used.
           type: array
@@ -220,7 +222,9 @@ properties:
           type: object
           required: [root, action]
           additionalProperties: false
-          properties: {root: {type: string}, action: {enum: [read, list, search, write, move]}}
+          properties:
+            root: {type: string}
+            action: {enum: [read, read_file, list, search, write, write_file, append, move]}
         scripts:
           description: Runs the calling skill's own scripts, confined by the operating system.
           type: object

@@ -1,5 +1,6 @@
 //! Works on the files under one folder. Neither `..` nor a link leads out of it.
 
+mod append;
 mod guard;
 mod moving;
 mod resolve;
@@ -13,14 +14,18 @@ use async_trait::async_trait;
 use cap_std::ambient_authority;
 use cap_std::fs::Dir;
 use serde_json::{Value, json};
+use stipule_contracts::file::FileRef;
 use stipule_engine::Capability;
 use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
 use stipule_engine::capability::Envelope;
 use stipule_plan::policy::PathPolicy;
+use stipule_source::FileError;
 
 pub use self::guard::{FileGuard, ReadOnlyPaths};
 use self::resolve::{real_path, resolve_under};
 use crate::environment::BindingEnvironment;
+use crate::file_values::names::{last_part, safe_name};
+use crate::file_values::{FileStore, GivenFiles, file_schema, read_limited};
 use crate::outcome::MAX_RESULT_BYTES;
 
 /// The canonical path of the root itself.
@@ -31,10 +36,16 @@ const ROOT: &str = ".";
 pub enum FileAction {
     /// It returns the text of a file.
     Read,
+    /// It returns a file of any type as a file value.
+    ReadFile,
     /// It returns what is directly in a folder.
     List,
     /// It creates or replaces a file.
     Write,
+    /// It creates or replaces a file, with the content of a file value.
+    WriteFile,
+    /// It adds text to the end of a file, which it creates if need be.
+    Append,
     /// It returns the lines that match a query, from all the files under a folder.
     Search,
     /// It gives a file or a folder a path that is not taken.
@@ -61,19 +72,35 @@ pub struct FilesCapability {
     pub environment: Arc<BindingEnvironment>,
 }
 
+/// What an action has given.
+enum Performed {
+    Result(Value),
+    /// This file is the result, once it has been stored.
+    File {
+        name: String,
+        bytes: Vec<u8>,
+    },
+}
+
 impl FileAction {
     /// Returns whether the action changes files.
     pub fn writes(self) -> bool {
-        matches!(self, Self::Write | Self::Move)
+        self.writes_content() || self == Self::Move
+    }
+
+    /// Returns whether the action puts content into a file, and creates the folders above it.
+    pub fn writes_content(self) -> bool {
+        matches!(self, Self::Write | Self::WriteFile | Self::Append)
     }
 
     /// Returns the schema of the action's arguments.
     pub fn input_schema(self) -> Value {
         let string = json!({"type": "string"});
         match self {
-            Self::Read => requiring_all(json!({"path": string})),
+            Self::Read | Self::ReadFile => requiring_all(json!({"path": string})),
             Self::List => json!({"type": "object", "properties": {"path": string}}),
-            Self::Write => requiring_all(json!({"path": string, "text": string})),
+            Self::Write | Self::Append => requiring_all(json!({"path": string, "text": string})),
+            Self::WriteFile => requiring_all(json!({"path": string, "file": file_schema()})),
             Self::Search => search::input_schema(),
             Self::Move => moving::input_schema(),
         }
@@ -85,7 +112,10 @@ impl FileAction {
         match self {
             Self::Read => requiring_all(json!({"text": string})),
             Self::List => requiring_all(json!({"paths": {"type": "array", "items": string}})),
-            Self::Write | Self::Move => requiring_all(json!({"path": string})),
+            Self::ReadFile => file_schema(),
+            Self::Write | Self::WriteFile | Self::Append | Self::Move => {
+                requiring_all(json!({"path": string}))
+            }
             Self::Search => search::output_schema(),
         }
     }
@@ -107,8 +137,19 @@ impl Capability for FilesCapability {
         let args = args.clone();
         let policy = envelope.path_policy.cloned().unwrap_or_default();
 
-        let task = tokio::task::spawn_blocking(move || this.perform(&args, &policy));
-        task.await.map_err(|error| Unknown(error.to_string()))?
+        let mut files = GivenFiles::default();
+        if self.binding.action == FileAction::WriteFile {
+            files = GivenFiles::open(&args["file"], envelope).await?;
+        }
+
+        let task = tokio::task::spawn_blocking(move || this.perform(&args, &files, &policy));
+        match task.await.map_err(|error| Unknown(error.to_string()))?? {
+            Performed::Result(result) => Ok(result),
+            Performed::File { name, bytes } => {
+                let store = FileStore::new(envelope, self.environment.redactor());
+                Ok(store.add(&name, bytes).await.map_err(NotApplied)?.to_json())
+            }
+        }
     }
 
     async fn resolve(&self, args: &Value) -> Result<Value, CallError> {
@@ -137,7 +178,7 @@ impl FilesCapability {
 
         if root.is_dir() {
             Ok("its folder exists".to_owned())
-        } else if self.binding.action == FileAction::Write {
+        } else if self.binding.action.writes_content() {
             Ok("its folder will be created by the first write".to_owned())
         } else {
             Err(NotApplied(format!(
@@ -154,7 +195,11 @@ impl FilesCapability {
             resolved.insert("path".to_owned(), paths.from.into());
             resolved.insert("to".to_owned(), paths.to.into());
         } else {
-            let path = self.canonical_path(path_argument(args)?)?;
+            let mut requested = path_argument(args)?.to_owned();
+            if self.binding.action == FileAction::WriteFile && requested.ends_with('/') {
+                requested += &safe_name(&file_argument(args)?.name);
+            }
+            let path = self.canonical_path(&requested)?;
             resolved.insert("path".to_owned(), path.into());
         }
         Ok(resolved.into())
@@ -178,7 +223,7 @@ impl FilesCapability {
         let is_folder = action == FileAction::List || absolute.is_dir();
 
         let names_folder = is_folder || requested.ends_with('/') || path.as_os_str().is_empty();
-        if action == FileAction::Write && names_folder {
+        if action.writes_content() && names_folder {
             return Err(NotApplied(format!("`{requested}` is a folder, not a file")));
         }
         if action.writes() {
@@ -211,32 +256,53 @@ impl FilesCapability {
         Ok(canonical)
     }
 
-    fn perform(&self, args: &Value, policy: &PathPolicy) -> Result<Value, CallError> {
+    fn perform(
+        &self,
+        args: &Value,
+        files: &GivenFiles,
+        policy: &PathPolicy,
+    ) -> Result<Performed, CallError> {
         let allowed = path_argument(args)?;
         let canonical = self.confirm_path(allowed)?;
 
         let path = Path::new(&canonical);
         let failed = |error: io::Error| NotApplied(format!("`{allowed}`: {error}"));
-        match self.binding.action {
+        let result = match self.binding.action {
+            FileAction::ReadFile => {
+                let bytes = read_limited(&self.open_root()?, path).map_err(failed)?;
+                let name = last_part(&canonical).to_owned();
+                return Ok(Performed::File { name, bytes });
+            }
             FileAction::Read => {
                 let text = read(&self.open_root()?, path).map_err(failed)?;
-                Ok(json!({"text": text}))
+                json!({"text": text})
             }
             FileAction::List => {
                 let paths = self.list(&self.open_root()?, path).map_err(failed)?;
-                Ok(json!({"paths": paths}))
+                json!({"paths": paths})
             }
             FileAction::Write => {
-                let text = args["text"]
-                    .as_str()
-                    .ok_or_else(|| NotApplied("a write needs the argument `text`".to_owned()))?;
+                let text = text_argument(args)?;
                 std::fs::create_dir_all(&self.binding.root).map_err(failed)?;
-                write(&self.open_root()?, path, text)?;
-                Ok(json!({"path": canonical}))
+                write(&self.open_root()?, path, text.as_bytes())?;
+                json!({"path": canonical})
             }
-            FileAction::Search => self.search(&canonical, args, policy),
-            FileAction::Move => self.perform_move(&canonical, args, policy),
-        }
+            FileAction::WriteFile => {
+                let open = files.get(&file_argument(args)?).map_err(NotApplied)?;
+                std::fs::create_dir_all(&self.binding.root).map_err(failed)?;
+                write(&self.open_root()?, path, &open.bytes)?;
+                json!({"path": canonical})
+            }
+            FileAction::Append => {
+                let text = text_argument(args)?;
+                std::fs::create_dir_all(&self.binding.root).map_err(failed)?;
+                append::append(&self.open_root()?, path, text)?;
+                json!({"path": canonical})
+            }
+            FileAction::Search => self.search(&canonical, args, policy)?,
+            FileAction::Move => self.perform_move(&canonical, args, policy)?,
+        };
+        Ok(Performed::Result(result))
     }
 
     fn open_root(&self) -> Result<Dir, CallError> {
@@ -278,6 +344,16 @@ fn path_argument(args: &Value) -> Result<&str, CallError> {
     }
 }
 
+fn text_argument(args: &Value) -> Result<&str, CallError> {
+    let text = args["text"].as_str();
+    text.ok_or_else(|| NotApplied("a write needs the argument `text`".to_owned()))
+}
+
+fn file_argument(args: &Value) -> Result<FileRef, CallError> {
+    FileRef::of(&args["file"])
+        .ok_or_else(|| NotApplied("the argument `file` must be a file".to_owned()))
+}
+
 /// Compares two paths but for `./` and surplus slashes, which a stored call that still waits may
 /// have.
 fn has_same_names(left: &str, right: &str) -> bool {
@@ -295,18 +371,24 @@ fn read(root: &Dir, path: &Path) -> io::Result<String> {
     if !root.metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a file"));
     }
-    stipule_source::read_text(root.open(path)?, MAX_RESULT_BYTES as u64).map_err(io::Error::other)
+    match stipule_source::read_text(root.open(path)?, MAX_RESULT_BYTES as u64) {
+        Ok(text) => Ok(text),
+        Err(error @ FileError::NotText { .. }) => Err(io::Error::other(format!(
+            "{error}; to read a PDF, an image or another file as it is, use `action: read_file`"
+        ))),
+        Err(error) => Err(io::Error::other(error)),
+    }
 }
 
 /// Replaces the file whole or not at all, by writing a temporary file and renaming that.
-fn write(root: &Dir, path: &Path, text: &str) -> Result<(), CallError> {
+fn write(root: &Dir, path: &Path, content: &[u8]) -> Result<(), CallError> {
     let describe = |error: io::Error| format!("`{}`: {error}", path.display());
     let folder = Path::new(ROOT).join(path.parent().unwrap_or(Path::new("")));
     let temporary = folder.join(format!(".{:016x}.tmp", fastrand::u64(..)));
 
     root.create_dir_all(&folder)
         .map_err(|error| NotApplied(describe(error)))?;
-    if let Err(error) = write_temporary(root, &temporary, path, text) {
+    if let Err(error) = write_temporary(root, &temporary, path, content) {
         _ = root.remove_file(&temporary);
         return Err(NotApplied(describe(error)));
     }
@@ -324,12 +406,17 @@ fn write(root: &Dir, path: &Path, text: &str) -> Result<(), CallError> {
 }
 
 /// Writes the temporary file durably, with the permissions of the file that it will replace.
-fn write_temporary(root: &Dir, temporary: &Path, original: &Path, text: &str) -> io::Result<()> {
+fn write_temporary(
+    root: &Dir,
+    temporary: &Path,
+    original: &Path,
+    content: &[u8],
+) -> io::Result<()> {
     let mut file = root.create(temporary)?;
     if let Ok(metadata) = root.metadata(original) {
         file.set_permissions(metadata.permissions())?;
     }
-    file.write_all(text.as_bytes())?;
+    file.write_all(content)?;
     file.sync_all()
 }
 

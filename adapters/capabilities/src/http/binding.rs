@@ -70,6 +70,11 @@ impl HttpBinding {
         Ok(())
     }
 
+    /// Returns whether a request has a body.
+    pub fn has_body(&self) -> bool {
+        self.body.is_some() || self.sends_arguments_as_body()
+    }
+
     /// Returns whether the body is the call's arguments.
     pub fn sends_arguments_as_body(&self) -> bool {
         self.body.is_none() && matches!(self.method, "POST" | "PUT" | "PATCH")

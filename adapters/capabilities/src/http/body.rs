@@ -2,6 +2,7 @@
 
 use mime::Mime;
 use serde_json::{Map, Value, json};
+use stipule_contracts::file::FileRef;
 use stipule_source::json;
 use url::form_urlencoded;
 
@@ -21,6 +22,7 @@ pub(super) enum Format {
     Json,
     JsonLines,
     Form,
+    Multipart,
     Xml,
     Html,
     Text,
@@ -29,7 +31,10 @@ pub(super) enum Format {
 /// Checks that a body which is a map can be sent under this `Content-Type`. The error says why it
 /// cannot.
 pub fn check_map_body(content_type: &str) -> Result<(), String> {
-    BodyType::parse(content_type)?.encode(&json!({}))?;
+    let body_type = BodyType::parse(content_type)?;
+    if body_type.format != Format::Multipart {
+        body_type.encode(&json!({}))?;
+    }
     Ok(())
 }
 
@@ -58,6 +63,7 @@ impl Format {
         }
         match media_type.subtype().as_str() {
             "x-www-form-urlencoded" => Self::Form,
+            "form-data" if media_type.type_() == mime::MULTIPART => Self::Multipart,
             "html" => Self::Html,
             "xml" => Self::Xml,
             _ if media_type.suffix() == Some(mime::XML) => Self::Xml,
@@ -73,15 +79,15 @@ impl BodyType {
                 "its `Content-Type` is not a media type, such as `application/json`".to_owned(),
             );
         };
-        if media_type.type_() == mime::MULTIPART {
+        let format = Format::of(&media_type);
+        if media_type.type_() == mime::MULTIPART && format != Format::Multipart {
             return Err(format!(
-                "a body cannot be encoded as `{}`; many services also accept \
-                 `application/x-www-form-urlencoded`",
+                "a body cannot be encoded as `{}`; the only multipart type that is supported is \
+                 `multipart/form-data`",
                 media_type.essence_str()
             ));
         }
 
-        let format = Format::of(&media_type);
         let charset = match media_type.get_param(mime::CHARSET) {
             Some(name) => Charset::named(name.as_str())
                 .ok_or_else(|| format!("its `Content-Type` names the unknown charset `{name}`"))?,
@@ -101,7 +107,9 @@ impl BodyType {
             Format::Xml | Format::Html => {
                 Ok(html_escape::encode_quoted_attribute(text).into_owned())
             }
-            Format::Json | Format::JsonLines | Format::Text => Ok(text.to_owned()),
+            Format::Json | Format::JsonLines | Format::Multipart | Format::Text => {
+                Ok(text.to_owned())
+            }
         }
     }
 
@@ -133,24 +141,10 @@ impl BodyType {
     }
 
     fn encode_form(&self, map: &Map<String, Value>) -> Result<String, String> {
-        let mut fields = Vec::new();
-        for (name, value) in map {
-            // HTML forms, and the servers made for them, repeat the name for a list of scalars.
-            if let Value::Array(items) = value
-                && items.iter().all(is_scalar)
-            {
-                for item in items {
-                    add_fields(name, item, &mut fields);
-                }
-            } else {
-                add_fields(name, value, &mut fields);
-            }
-        }
-
         let mut pairs = Vec::new();
-        for (name, value) in fields {
+        for (name, value) in form_fields(map) {
             let name = self.form_encode(&name)?;
-            let value = self.form_encode(&value)?;
+            let value = self.form_encode(&json::to_text(value))?;
             pairs.push(format!("{name}={value}"));
         }
         Ok(pairs.join("&"))
@@ -160,7 +154,7 @@ impl BodyType {
         Ok(form_urlencoded::byte_serialize(&self.to_bytes(text)?).collect())
     }
 
-    fn to_bytes(&self, text: &str) -> Result<Vec<u8>, String> {
+    pub(super) fn to_bytes(&self, text: &str) -> Result<Vec<u8>, String> {
         self.charset.encode(text).ok_or_else(|| {
             format!(
                 "the request body cannot be encoded in {}; set `charset=utf-8` in `Content-Type`",
@@ -170,15 +164,34 @@ impl BodyType {
     }
 }
 
-fn is_scalar(value: &Value) -> bool {
-    !value.is_object() && !value.is_array()
+/// Flattens a map to the fields of a form. Each value is a scalar or a file.
+pub(super) fn form_fields(map: &Map<String, Value>) -> Vec<(String, &Value)> {
+    let mut fields = Vec::new();
+    for (name, value) in map {
+        // HTML forms, and the servers made for them, repeat the name for a list of plain values.
+        if let Value::Array(items) = value
+            && items.iter().all(is_one_field)
+        {
+            for item in items {
+                add_fields(name, item, &mut fields);
+            }
+        } else {
+            add_fields(name, value, &mut fields);
+        }
+    }
+    fields
+}
+
+fn is_one_field(value: &Value) -> bool {
+    let is_scalar = !value.is_object() && !value.is_array();
+    is_scalar || FileRef::of(value).is_some()
 }
 
 /// Names nested values with brackets, as Stripe, Rails and PHP read them: `items[0][price]`.
-fn add_fields(name: &str, value: &Value, fields: &mut Vec<(String, String)>) {
+fn add_fields<'v>(name: &str, value: &'v Value, fields: &mut Vec<(String, &'v Value)>) {
     match value {
         Value::Null => {}
-        Value::Object(map) => {
+        Value::Object(map) if FileRef::of(value).is_none() => {
             for (key, item) in map {
                 add_fields(&format!("{name}[{key}]"), item, fields);
             }
@@ -188,7 +201,7 @@ fn add_fields(name: &str, value: &Value, fields: &mut Vec<(String, String)>) {
                 add_fields(&format!("{name}[{index}]"), item, fields);
             }
         }
-        _ => fields.push((name.to_owned(), json::to_text(value).into_owned())),
+        _ => fields.push((name.to_owned(), value)),
     }
 }
 

@@ -6,7 +6,9 @@
 mod binding;
 mod body;
 mod challenge;
+mod file_name;
 mod link;
+mod multipart;
 mod pagination;
 mod redirect;
 mod request;
@@ -30,6 +32,7 @@ use self::response::ResponseReader;
 use self::sender::Sender;
 use crate::auth::Auth;
 use crate::environment::BindingEnvironment;
+use crate::file_values::{FileStore, GivenFiles};
 use crate::options::CallOptions;
 use crate::transport::ClientPool;
 use crate::wait_budget::WaitBudget;
@@ -61,7 +64,14 @@ impl HttpCapability {
 #[async_trait]
 impl Capability for HttpCapability {
     async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError> {
+        // Without a body, a request can use only the names and sizes of files.
+        let mut files = GivenFiles::default();
+        if self.binding.has_body() {
+            files = GivenFiles::open(args, envelope).await?;
+        }
+
         let template = RequestTemplate {
+            files: &files,
             binding: &self.binding,
             environment: &self.environment,
             clients: &self.clients,
@@ -79,6 +89,7 @@ impl Capability for HttpCapability {
             binding: &self.binding,
             options: &self.options,
             redactor: self.environment.redactor(),
+            store: FileStore::new(envelope, self.environment.redactor()),
             args,
         };
 

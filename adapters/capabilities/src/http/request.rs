@@ -3,6 +3,7 @@
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, Request, Url};
 use serde_json::{Map, Value};
+use stipule_contracts::file::FileRef;
 use stipule_engine::capability::CallError::{self, NotApplied};
 use stipule_engine::capability::Envelope;
 use stipule_plan::expression::{Form, Formula, Piece};
@@ -11,11 +12,14 @@ use stipule_support::http;
 use url::form_urlencoded;
 
 use super::binding::{CursorPlace, HttpBinding};
-use super::body::BodyType;
-use super::text_body;
+use super::body::{BodyType, Format};
+use super::{multipart, text_body};
 use crate::environment::BindingEnvironment;
+use crate::file_values::{GivenFiles, substitute};
 use crate::text::{percent_encode, percent_encode_path};
 use crate::transport::{ClientPool, header_map, parse_http_url};
+
+const JSON: &str = "application/json";
 
 /// A binding with the arguments of one call, from which that call's requests are made.
 pub(super) struct RequestTemplate<'a> {
@@ -23,6 +27,7 @@ pub(super) struct RequestTemplate<'a> {
     pub environment: &'a BindingEnvironment,
     pub clients: &'a ClientPool,
     pub args: &'a Value,
+    pub files: &'a GivenFiles,
     pub envelope: Envelope<'a>,
 }
 
@@ -49,13 +54,8 @@ impl RequestTemplate<'_> {
         let client = self.clients.get(&url).await?;
         let mut builder = client.request(method, url);
 
-        if self.binding.body.is_some() || self.binding.sends_arguments_as_body() {
-            let content_type = headers
-                .entry(CONTENT_TYPE)
-                .or_insert(HeaderValue::from_static("application/json"));
-            let content_type = String::from_utf8_lossy(content_type.as_bytes());
-            let body_type = BodyType::parse(&content_type).map_err(NotApplied)?;
-            builder = builder.body(self.body(&body_type, cursor)?);
+        if self.binding.has_body() {
+            builder = builder.body(self.body(&mut headers, cursor)?);
         }
         builder
             .headers(headers)
@@ -69,6 +69,7 @@ impl RequestTemplate<'_> {
             .environment
             .evaluate_pieces(&self.binding.url, self.args)?
         {
+            substitute::check_none_left(&json::to_text(&piece.value), self.args, "`url`")?;
             push_url_piece(&mut text, &piece)?;
         }
         if has_dot_segment(&text) {
@@ -97,40 +98,84 @@ impl RequestTemplate<'_> {
         header_map(pairs)
     }
 
+    /// Encodes the body, and sets its `Content-Type` in `headers` if that is missing or incomplete.
     fn body(
         &self,
-        body_type: &BodyType,
+        headers: &mut HeaderMap,
         cursor: Option<&Cursor<'_>>,
     ) -> Result<Vec<u8>, CallError> {
+        let body_type = match headers.get(CONTENT_TYPE) {
+            Some(header) => BodyType::parse(&String::from_utf8_lossy(header.as_bytes())),
+            None => BodyType::parse(JSON),
+        };
+        let body_type = body_type.map_err(NotApplied)?;
+
         let mut value = match &self.binding.body {
-            Some(body) => self.evaluate_body(body, body_type)?,
+            Some(body) => self.evaluate_body(body, &body_type)?,
             None => self.args.clone(),
         };
+        substitute::check_value(&value, self.args, "the request body")?;
 
         if let Some(cursor) = cursor
             && cursor.place == CursorPlace::Body
         {
             insert_cursor(&mut value, cursor)?;
         }
+
+        if body_type.format == Format::Multipart {
+            let form = multipart::encode(&value, &body_type, self.files).map_err(NotApplied)?;
+            headers.insert(CONTENT_TYPE, header_value(&form.content_type)?);
+            return Ok(form.bytes);
+        }
+        if let Some(named) = FileRef::of(&value) {
+            let open = self.files.get(&named).map_err(NotApplied)?;
+            let media_type = header_value(&open.file.media_type)?;
+            headers.entry(CONTENT_TYPE).or_insert(media_type);
+            return Ok(open.bytes.to_vec());
+        }
+
+        let json = HeaderValue::from_static(JSON);
+        headers.entry(CONTENT_TYPE).or_insert(json);
+        substitute::in_value(&mut value, &|file| self.files.base64(file))?;
         body_type.encode(&value).map_err(NotApplied)
     }
 
+    /// Evaluates the body. A file in the middle of a text becomes base64, and any other stays.
     fn evaluate_body(&self, body: &Formula, body_type: &BodyType) -> Result<Value, CallError> {
-        let value = self.environment.evaluate(body, self.args)?;
+        let base64 = |file: &FileRef| self.files.base64(file);
+
+        let mut value = self.environment.evaluate(body, self.args)?;
         let Form::Expression(template) = &body.form else {
+            substitute::in_templates(&mut value, body, self.environment, self.args, &base64)?;
             return Ok(value);
         };
 
         // A `Content-Type` that is an expression is not known before now.
         text_body::check(template, body_type).map_err(NotApplied)?;
-        if text_body::is_single_expression(template) || !value.is_string() {
+        if text_body::is_single_expression(template) {
+            // A YAML block ends in a line break, which would turn a file into its JSON.
+            if value.is_string() && !self.files.is_empty() {
+                let pieces = self.environment.evaluate_pieces(template, self.args)?;
+                let mut values = pieces.into_iter().map(|piece| piece.value);
+                if let Some(file) = values.find(|value| FileRef::of(value).is_some()) {
+                    return Ok(file);
+                }
+            }
+            return Ok(value);
+        }
+        if !value.is_string() {
             return Ok(value);
         }
 
-        let pieces = self.environment.evaluate_pieces(template, self.args)?;
+        let mut pieces = self.environment.evaluate_pieces(template, self.args)?;
+        substitute::in_pieces(&mut pieces, &base64)?;
         let text = text_body::join(&pieces, body_type).map_err(NotApplied)?;
         Ok(text.into())
     }
+}
+
+fn header_value(text: &str) -> Result<HeaderValue, CallError> {
+    HeaderValue::from_str(text).map_err(|error| NotApplied(error.to_string()))
 }
 
 /// Appends a piece to a URL. An argument stays inside its path segment or query value, and never

@@ -5,22 +5,26 @@ use reqwest::header::HeaderMap;
 use reqwest::{Response, StatusCode};
 use serde_json::{Map, Value, json};
 use stipule_engine::capability::CallError::{self, Unknown};
-use stipule_plan::expression::{Expression, Formula, With};
+use stipule_plan::expression::{Expression, Form, Formula, With};
 use stipule_source::json;
 use stipule_support::Redactor;
 
 use super::binding::HttpBinding;
 use super::body::{is_json, is_json_lines};
+use super::file_name;
+use crate::file_values::FileStore;
 use crate::options::{CallOptions, OutputFormat};
+use crate::outcome::SizeLimit;
 use crate::quote::quote;
 use crate::text::{Charset, parse_json_document};
-use crate::transport::{compression, describe_media_type, media_type, read_body};
+use crate::transport::{compression, describe_media_type, media_type, read_body, read_body_within};
 
 /// Reads the responses of one call.
 pub(super) struct ResponseReader<'a> {
     pub binding: &'a HttpBinding,
     pub options: &'a CallOptions,
     pub redactor: &'a Redactor,
+    pub store: FileStore<'a>,
     pub args: &'a Value,
 }
 
@@ -44,6 +48,9 @@ impl ResponseReader<'_> {
     /// Returns the result of a call that has only this response.
     pub(super) async fn read_result(&self, response: Response) -> Result<Value, CallError> {
         let Some(result) = &self.binding.result else {
+            if self.options.returns_file() {
+                return self.read_file(response).await;
+            }
             let body = self.read_body(response).await?;
             return Ok(self
                 .options
@@ -52,12 +59,53 @@ impl ResponseReader<'_> {
 
         let head = head_of(&response);
         // A body that is not wanted may be binary, or of any size.
-        let body = if result.expressions().into_iter().any(may_read_body) {
-            self.read_body(response).await?.value
-        } else {
+        let body = if !result.expressions().into_iter().any(may_read_body) {
             Value::Null
+        } else if self.is_body_a_file(result) {
+            self.read_file(response).await?
+        } else {
+            self.read_body(response).await?.value
         };
         self.evaluate_result(result, head, body)
+    }
+
+    /// An `output_schema` describes what `result` makes, which may be a file out of a JSON body.
+    fn is_body_a_file(&self, result: &Formula) -> bool {
+        let is_whole_body = match &result.form {
+            Form::Expression(expression) => {
+                expression.text().trim_matches(['$', '{', '}', ' ']) == "response.body"
+            }
+            _ => false,
+        };
+        self.options.output == Some(OutputFormat::File)
+            || (is_whole_body && self.options.returns_file())
+    }
+
+    /// Stores the body as a file. A response that says that it has no content gives null.
+    async fn read_file(&self, response: Response) -> Result<Value, CallError> {
+        let status = response.status();
+        if status == StatusCode::NO_CONTENT {
+            return Ok(Value::Null);
+        }
+        let unreadable = |cause| Unknown(format!("the server answered {status}, but {cause}"));
+
+        // Any other unknown coding is a label on bytes that are not compressed.
+        let headers = response.headers();
+        let codings = compression::codings(headers);
+        if codings
+            .iter()
+            .any(|coding| coding == "zstd" || coding == "compress")
+        {
+            check_compression(headers).map_err(unreadable)?;
+        }
+
+        let name = file_name::of_response(headers, response.url());
+        let media_type = media_type(headers);
+        let declared_type = media_type.as_ref().map(Mime::essence_str);
+
+        let bytes = read_body_within(response, SizeLimit::File).await?;
+        let added = self.store.add_with_extension(&name, declared_type, bytes);
+        Ok(added.await.map_err(unreadable)?.to_json())
     }
 
     /// Evaluates the binding's `result`. `head` has the status and the headers.
@@ -136,8 +184,8 @@ impl ResponseReader<'_> {
         if !is_textual {
             return Err(format!(
                 "the response is binary ({}, {size} bytes), but a result must be JSON or text; to \
-                 ignore the body, use a `result` that reads only `response.status` or \
-                 `response.headers`",
+                 get it as a file, set `output: file` on the capability; to ignore the body, use a \
+                 `result` that reads only `response.status` or `response.headers`",
                 describe_media_type(media_type)
             ));
         }

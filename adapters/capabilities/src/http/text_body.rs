@@ -5,6 +5,7 @@ use stipule_plan::expression::{Expression, Piece};
 use stipule_source::json;
 
 use super::body::{BodyType, Format};
+use super::multipart::NEEDS_FIELDS;
 use crate::text::parse_json_document;
 
 const CDATA_START: &str = "<![CDATA[";
@@ -33,6 +34,7 @@ pub(super) fn check(template: &Expression, body_type: &BodyType) -> Result<(), S
              write it as a map or list, as in `body: {text: \"${{ args.text }}\"}`"
         }
         _ if is_single => return Ok(()),
+        Format::Multipart => NEEDS_FIELDS,
         Format::JsonLines if template.mentions("args") || template.mentions("secrets") => {
             "`body` is text, so a value could inject fields or lines into it; write it as a list \
              with one item for each line, as in `body: [{text: \"${{ args.text }}\"}]`"

@@ -2,6 +2,8 @@
 
 mod duplicates;
 mod error;
+mod file_arguments;
+mod file_blocks;
 mod http;
 mod message;
 mod result;
@@ -20,13 +22,16 @@ use stipule_source::suggest;
 use tokio::time::timeout;
 
 use self::error::ServerError;
+use self::file_arguments::FileEncoder;
 use self::http::PostFailure;
 use self::result::ToolResult;
 pub use self::result::with_attachments_declared;
 use self::server::Session;
 pub use self::server::{McpServer, McpTransport};
-use crate::options::CallOptions;
-use crate::quote::quote;
+use crate::file_values::{CallFolder, FileStore, GivenFiles, is_list_of_files};
+use crate::options::{CallOptions, OutputFormat};
+use crate::program::no_path;
+use crate::quote::{quote, quote_after_colon};
 use crate::wait_budget::WaitBudget;
 
 /// A capability that calls one tool of an MCP server.
@@ -42,16 +47,35 @@ pub struct McpCapability {
 #[async_trait]
 impl Capability for McpCapability {
     async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError> {
-        let request = self.build_request(args, envelope)?;
         let mut budget = self.options.wait_budget(envelope);
+        let arguments = self.encode_files(args, envelope, &mut budget).await?;
+        let request = self.build_request(&arguments.value, envelope)?;
 
-        let result = self.send(request, &mut budget).await?;
+        let mut result = json!(self.send(request, &mut budget).await?);
+        drop(arguments.folder);
 
-        let result = ToolResult::new(json!(result));
-        if result.is_error {
-            return Err(self.tool_error(&result));
+        if result["isError"] == true {
+            return Err(self.tool_error(&ToolResult::new(result)));
         }
-        Ok(result.into_value(&self.options))
+        if self.options.output == Some(OutputFormat::Text) {
+            return Ok(ToolResult::new(result).into_value(&self.options));
+        }
+
+        let returns_file = self.options.returns_file();
+        let returns_list = self.options.output_schema().is_some_and(is_list_of_files);
+        let store = FileStore::new(envelope, self.server.environment.redactor());
+        file_blocks::store_all(&mut result, store, returns_file || returns_list)
+            .await
+            .map_err(Unknown)?;
+
+        let result = ToolResult::new(result);
+        if returns_file {
+            self.only_file(&result)
+        } else if returns_list {
+            Ok(result.files().into())
+        } else {
+            Ok(result.into_value(&self.options))
+        }
     }
 
     async fn probe(&self) -> Result<String, CallError> {
@@ -71,7 +95,69 @@ impl Capability for McpCapability {
     }
 }
 
+/// The arguments of a call as the tool takes them.
+struct Arguments {
+    value: Value,
+    /// The copies of the files that the arguments have as paths.
+    folder: Option<CallFolder>,
+}
+
 impl McpCapability {
+    async fn encode_files(
+        &self,
+        args: &Value,
+        envelope: Envelope<'_>,
+        budget: &mut WaitBudget,
+    ) -> Result<Arguments, CallError> {
+        let files = GivenFiles::open(args, envelope).await?;
+        if files.is_empty() {
+            return Ok(Arguments {
+                value: args.clone(),
+                folder: None,
+            });
+        }
+
+        let session = self.session_in_time(budget).await?;
+        let schema = json!(self.find_tool(&session)?.input_schema);
+
+        let mut folder = None;
+        if file_arguments::needs_paths(args, &schema) {
+            if !self.server.is_local() {
+                return Err(NotApplied(format!(
+                    "the tool `{}` takes a file as a path, but only a server with a `command` can \
+                     read a file on this machine",
+                    self.tool
+                )));
+            }
+            folder = Some(CallFolder::with_copies(files.clone()).await?);
+        }
+
+        let encoder = FileEncoder {
+            files: &files,
+            path_of: &|file| match &folder {
+                Some(folder) => folder.path_of(file),
+                None => no_path(file),
+            },
+        };
+        let value = encoder.encode(args, &schema).map_err(NotApplied)?;
+        Ok(Arguments { value, folder })
+    }
+
+    fn only_file(&self, result: &ToolResult) -> Result<Value, CallError> {
+        match &result.files()[..] {
+            [file] => Ok(file.clone()),
+            [] => Err(Unknown(format!(
+                "the tool returned no file{}",
+                quote_after_colon(&result.to_text(), self.server.environment.redactor())
+            ))),
+            files => Err(Unknown(format!(
+                "the tool returned {} files; to get them all, write `output_schema: {{type: array, \
+                 items: {{type: file}}}}`",
+                files.len()
+            ))),
+        }
+    }
+
     fn build_request(
         &self,
         args: &Value,

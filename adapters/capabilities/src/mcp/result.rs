@@ -10,6 +10,7 @@ use stipule_contracts::schema::{Kinds, Place};
 use stipule_source::json;
 
 use super::duplicates::{texts_encode, without_duplicates};
+use super::file_blocks::FILE;
 use crate::options::{CallOptions, OutputFormat};
 use crate::text::parse_json_document;
 
@@ -46,7 +47,6 @@ pub fn with_attachments_declared(schema: &Schema) -> Option<Schema> {
 
 /// What one call of a tool has returned.
 pub(super) struct ToolResult {
-    pub is_error: bool,
     blocks: Vec<Value>,
     structured: Option<Value>,
     /// Whether the structured content was `{}`, even if it has been ignored.
@@ -71,7 +71,6 @@ impl ToolResult {
         };
 
         Self {
-            is_error: result["isError"] == true,
             blocks,
             structured,
             has_empty_structure,
@@ -87,6 +86,12 @@ impl ToolResult {
             parts.push(structured.to_string());
         }
         parts.join("\n")
+    }
+
+    /// Returns the file of each block that has one.
+    pub(super) fn files(&self) -> Vec<Value> {
+        let files = self.blocks.iter().filter_map(|block| block.get(FILE));
+        files.cloned().collect()
     }
 
     pub(super) fn into_value(self, options: &CallOptions) -> Value {

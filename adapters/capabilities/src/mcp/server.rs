@@ -112,6 +112,11 @@ impl From<ClientInitializeError> for ConnectError {
 }
 
 impl McpServer {
+    /// Returns whether the server is a program on this machine.
+    pub(super) fn is_local(&self) -> bool {
+        matches!(self.transport, McpTransport::Stdio(_))
+    }
+
     /// Makes a server that messages call `name`, without starting or contacting it.
     pub fn new(
         name: &str,

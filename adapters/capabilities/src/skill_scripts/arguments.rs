@@ -3,6 +3,8 @@
 use serde_json::Value;
 use stipule_plan::FOLDER_PLACEHOLDERS;
 
+use crate::file_values::GivenFiles;
+
 /// Skills write this for their own folder.
 pub(super) const BASE_DIR: &str = "{baseDir}";
 
@@ -13,6 +15,8 @@ pub(super) struct ScriptCall {
     pub arguments: Vec<String>,
     pub stdin: String,
     pub skill: Option<String>,
+    /// The files that the script gets a copy of. They are opened only for the call itself.
+    pub files: GivenFiles,
 }
 
 impl ScriptCall {
@@ -23,7 +27,30 @@ impl ScriptCall {
             arguments: read_arguments(&args["args"])?,
             stdin: optional_text(args, "stdin")?.unwrap_or_default(),
             skill: optional_text(args, "skill")?.filter(|name| !name.is_empty()),
+            files: GivenFiles::default(),
         })
+    }
+
+    /// Returns the command-line arguments with the path of each file in the place of its name. The
+    /// path of a file that no argument names comes last.
+    pub(super) fn arguments_with_paths(&self, paths: &[String]) -> Vec<String> {
+        let mut arguments = self.arguments.clone();
+        for (open, path) in self.files.all().iter().zip(paths) {
+            let mut is_named = false;
+            for argument in &mut arguments {
+                // The name may be the value of an option, as in `--input=scan.pdf`.
+                if let Some(before) = argument.strip_suffix(&open.file.name)
+                    && (before.is_empty() || before.ends_with('='))
+                {
+                    *argument = format!("{before}{path}");
+                    is_named = true;
+                }
+            }
+            if !is_named {
+                arguments.push(path.clone());
+            }
+        }
+        arguments
     }
 }
 

@@ -22,6 +22,7 @@ use self::arguments::{ScriptCall, replace_placeholders};
 use self::scratch::Scratch;
 use self::toolchain::Toolchain;
 use crate::environment::BindingEnvironment;
+use crate::file_values::{FileStore, GivenFiles, file_schema};
 use crate::files::ReadOnlyPaths;
 use crate::options::{CallOptions, OutputFormat};
 use crate::quote::quote;
@@ -84,6 +85,12 @@ impl ScriptsBinding {
                     "description": "The command-line arguments. No shell reads them.",
                 },
                 "stdin": {"type": "string", "description": "The text for its standard input."},
+                "files": {
+                    "type": "array",
+                    "items": file_schema(),
+                    "description": "Files that you were given, for the script to read. A file's \
+                                    name in `args` becomes its path.",
+                },
                 "skill": {
                     "type": "string",
                     "description": "The skill that has the script, if several are in use.",
@@ -118,7 +125,8 @@ struct Launch {
 #[async_trait]
 impl Capability for ScriptsCapability {
     async fn call(&self, args: &Value, envelope: Envelope<'_>) -> Result<Value, CallError> {
-        let call = ScriptCall::read(args).map_err(NotApplied)?;
+        let mut call = ScriptCall::read(args).map_err(NotApplied)?;
+        call.files = GivenFiles::open(&args["files"], envelope).await?;
         let files = self
             .folders
             .files(call.skill.as_deref(), &call.script, envelope)
@@ -126,6 +134,11 @@ impl Capability for ScriptsCapability {
             .map_err(NotApplied)?;
 
         let output = self.run(call, files).await?;
+        if self.options.returns_file() {
+            let store = FileStore::new(envelope, self.environment.redactor());
+            let stored = self.options.store_printed(output.stdout, store).await;
+            return stored.map_err(|cause| self.failed(cause));
+        }
         self.parse_result(output.stdout)
     }
 
@@ -252,10 +265,16 @@ fn prepare(
     let folder = scratch.skill_folder();
     let folder_text = folder.to_string_lossy().into_owned();
 
+    // The copies lie outside the skill's folder, where one could take the place of a module.
+    let paths = call
+        .files
+        .copy_into(scratch.path())
+        .map_err(|error| format!("cannot copy the call's files to a scratch folder: {error}"))?;
+
     // With `./` in front, no script's name can be taken for an option.
     let mut arguments = interpreter.options;
     arguments.push(format!("./{}", call.script));
-    for argument in &call.arguments {
+    for argument in &call.arguments_with_paths(&paths) {
         arguments.push(replace_placeholders(argument, &folder_text));
     }
 

@@ -8,7 +8,7 @@ use reqwest::header::{CONTENT_ENCODING, HeaderMap};
 use stipule_engine::capability::CallError::{self, Unknown};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::outcome::{MAX_RESULT_BYTES, result_too_large};
+use crate::outcome::SizeLimit;
 
 /// The value of `Accept-Encoding`.
 pub(super) const ACCEPTED: &str = "gzip, deflate, br";
@@ -38,6 +38,7 @@ pub(crate) fn is_supported(coding: &str) -> bool {
 pub(super) async fn decompress(
     mut body: Vec<u8>,
     codings: &[String],
+    limit: SizeLimit,
 ) -> Result<Vec<u8>, CallError> {
     if codings.len() > MAX_CODINGS {
         return Err(Unknown(format!(
@@ -55,21 +56,25 @@ pub(super) async fn decompress(
             continue;
         };
 
-        body = read_limited(decoder, coding).await?;
+        body = read_limited(decoder, coding, limit).await?;
     }
     Ok(body)
 }
 
-async fn read_limited(decoder: Decoder<'_>, coding: &str) -> Result<Vec<u8>, CallError> {
+async fn read_limited(
+    decoder: Decoder<'_>,
+    coding: &str,
+    limit: SizeLimit,
+) -> Result<Vec<u8>, CallError> {
     let mut decompressed = Vec::new();
-    let mut limited = decoder.take(MAX_RESULT_BYTES as u64 + 1);
+    let mut limited = decoder.take(limit.bytes() as u64 + 1);
     if let Err(error) = limited.read_to_end(&mut decompressed).await {
         let message = format!("the response was cut off, or is not valid `{coding}`: {error}");
         return Err(Unknown(message));
     }
 
-    if decompressed.len() > MAX_RESULT_BYTES {
-        return Err(result_too_large());
+    if decompressed.len() > limit.bytes() {
+        return Err(limit.exceeded());
     }
     Ok(decompressed)
 }

@@ -12,7 +12,7 @@ use stipule_engine::capability::CallError::{self, NotApplied, Unknown};
 use stipule_support::http::{self, LazyClient};
 use url::Origin;
 
-use crate::outcome::{MAX_RESULT_BYTES, result_too_large};
+use crate::outcome::SizeLimit;
 use crate::text::Charset;
 
 /// Redirects can lead to any number of hosts.
@@ -118,9 +118,20 @@ pub(crate) fn parse_media_type(content_type: &str) -> Option<Mime> {
     }
 }
 
+/// Reads a body that is no larger than a result may be, and decompresses it.
+pub(crate) async fn read_body(response: Response) -> Result<Vec<u8>, CallError> {
+    read_body_within(response, SizeLimit::Result).await
+}
+
 /// Reads a body and decompresses it. The limit holds both for what arrives and for what it grows
 /// to.
-pub(crate) async fn read_body(mut response: Response) -> Result<Vec<u8>, CallError> {
+pub(crate) async fn read_body_within(
+    mut response: Response,
+    limit: SizeLimit,
+) -> Result<Vec<u8>, CallError> {
+    if response.content_length().unwrap_or(0) > limit.bytes() as u64 {
+        return Err(limit.exceeded());
+    }
     let broke_off = |error| {
         let cause = http::describe_error(error);
         Unknown(format!("the response was cut off: {cause}"))
@@ -128,13 +139,13 @@ pub(crate) async fn read_body(mut response: Response) -> Result<Vec<u8>, CallErr
 
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(broke_off)? {
-        if body.len() + chunk.len() > MAX_RESULT_BYTES {
-            return Err(result_too_large());
+        if body.len() + chunk.len() > limit.bytes() {
+            return Err(limit.exceeded());
         }
         body.extend_from_slice(&chunk);
     }
     let codings = compression::codings(response.headers());
-    compression::decompress(body, &codings).await
+    compression::decompress(body, &codings, limit).await
 }
 
 /// Reads the body of a failed response as text. A body that cannot be read counts as empty, since

@@ -2,6 +2,7 @@
 
 mod auth;
 mod code_words;
+mod file_values;
 mod headers;
 mod http;
 mod not_applied;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use stipule_capabilities::{
     CallOptions, FileAction, FilesBinding, HttpBinding, McpTransport, OutputFormat, Program,
-    ScriptsBinding, with_attachments_declared,
+    ScriptsBinding, file_schema, is_file_schema, with_attachments_declared,
 };
 use stipule_contracts::Schema;
 use stipule_contracts::schema::SchemaLoader;
@@ -28,13 +29,19 @@ use super::variables::{Variables, expressions};
 /// Every expression in a binding may read these names.
 const CONFIG_ROOTS: &[&str] = &["secrets", "vars"];
 
-const OUTPUT_FORMATS: &[(&str, OutputFormat)] =
-    &[("json", OutputFormat::Json), ("text", OutputFormat::Text)];
+const OUTPUT_FORMATS: &[(&str, OutputFormat)] = &[
+    ("json", OutputFormat::Json),
+    ("text", OutputFormat::Text),
+    ("file", OutputFormat::File),
+];
 
 const FILE_ACTIONS: &[(&str, FileAction)] = &[
     ("read", FileAction::Read),
+    ("read_file", FileAction::ReadFile),
     ("list", FileAction::List),
     ("write", FileAction::Write),
+    ("write_file", FileAction::WriteFile),
+    ("append", FileAction::Append),
     ("search", FileAction::Search),
     ("move", FileAction::Move),
 ];
@@ -138,7 +145,19 @@ impl BindingReader<'_> {
         let output = fields.optional("output", |node| read_output_format(node, binding.as_ref()));
 
         if let Some(binding) = &binding {
+            self.report
+                .keep(file_values::check_arguments(binding, &contract, node));
+            self.report
+                .keep(file_values::check_result(binding, &contract, output, node));
             self.complete_contract(&mut contract, binding, node);
+
+            let is_reshaped = matches!(binding, Binding::Http(request) if request.result.is_some());
+            if output == Some(OutputFormat::File)
+                && !is_reshaped
+                && contract.output_schema.is_none()
+            {
+                contract.output_schema = Schema::new(file_schema()).ok();
+            }
         }
         self.check_names_under(node, &["command", "env"], &contract);
 
@@ -184,6 +203,7 @@ impl BindingReader<'_> {
             }
             Binding::Mcp { .. } => {
                 if let Some(schema) = &contract.output_schema
+                    && !is_file_schema(schema)
                     && let Some(widened) = with_attachments_declared(schema)
                 {
                     contract.output_schema = Some(widened);
@@ -365,6 +385,10 @@ impl BindingReader<'_> {
 }
 
 fn read_output_format(node: &Node, binding: Option<&Binding>) -> Read<OutputFormat> {
+    if matches!(binding, Some(Binding::Files(_))) && node.text().is_ok_and(|text| text == "file") {
+        let error = node.invalid("a `files` binding has no `output`");
+        return Err(error.help("to read a file as a file, use `action: read_file`"));
+    }
     if matches!(binding, Some(Binding::Files(_) | Binding::Registered)) {
         return Err(node
             .invalid("`output` applies only to `command`, `http`, `mcp` and `scripts` bindings"));
@@ -383,6 +407,10 @@ fn read_file_action(node: &Node, contract: &Contract) -> Read<FileAction> {
     let action = node.word("action", FILE_ACTIONS)?;
     if action.writes() && !contract.writes() {
         return Err(node.invalid("a capability that writes files cannot have `risk: read_only`"));
+    }
+    if action == FileAction::Append && contract.idempotent {
+        let message = "`append` cannot be `idempotent`, since a second call adds the text again";
+        return Err(node.invalid(message));
     }
     Ok(action)
 }

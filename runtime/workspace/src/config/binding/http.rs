@@ -176,10 +176,9 @@ fn read_charset(node: &Node) -> Read<Charset> {
 
 /// Rejects a body that no call could encode, or that is missing where a cursor is to go.
 fn check_body(request: &HttpBinding, binding: &Node) -> Read<()> {
-    let has_body = request.body.is_some() || request.sends_arguments_as_body();
     if let Some(pagination) = &request.pagination
         && pagination.cursor_place == CursorPlace::Body
-        && !has_body
+        && !request.has_body()
     {
         let message = format!("this {} has no body to send the cursor in", request.method);
         let error = binding.nearest("/paginate/in").invalid(message);
