@@ -97,7 +97,7 @@ fn mistakes_in_encoding_are_found() {
     let xml_escaped_by_hand =
         with_content_type("text/xml", "body: '<a>${{ args.t | escape }}</a>'");
     let xml_without_body = with_content_type("text/xml", "method: POST");
-    let multipart = with_content_type("multipart/form-data", "method: POST");
+    let multipart = with_content_type("multipart/related", "method: POST");
 
     assert_refused(r#"body: '{"text": "${{ args.t }}"}'"#, "write it as a map");
     assert_refused("body: '[1, 2]'", "write it as a map");
@@ -106,7 +106,7 @@ fn mistakes_in_encoding_are_found() {
     assert_refused(&form_encoded_by_hand, "twice");
     assert_refused(&xml_escaped_by_hand, "twice");
     assert_refused(&xml_without_body, "cannot be encoded as `text/xml`");
-    assert_refused(&multipart, "cannot be encoded as `multipart/form-data`");
+    assert_refused(&multipart, "cannot be encoded as `multipart/related`");
     assert_refused("charset: klingon", "a charset");
 }
 

@@ -2,6 +2,7 @@
 
 use indoc::indoc;
 use serde_json::{Value, json};
+use stipule_contracts::Digest;
 use wiremock::ResponseTemplate;
 
 use super::{
@@ -93,7 +94,7 @@ fn structured(text: &str, content: Value) -> Value {
 
 #[test]
 fn every_kind_of_block_is_kept() {
-    let attachments = json!([
+    let mut attachments = json!([
         {
             "type": "resource",
             "resource": {"uri": "repo://a.md", "mimeType": "text/plain", "text": "THE BODY"},
@@ -107,6 +108,15 @@ fn every_kind_of_block_is_kept() {
     blocks.extend_from_slice(array(&attachments));
     let plain = json!({"content": blocks});
     let with_structure = json!({"content": blocks, "structuredContent": {"a": 1}});
+
+    let file = |name: &str| {
+        let digest = Digest::of_bytes(&[0, 1, 2]);
+        json!({"$file": digest, "name": name, "media_type": "application/octet-stream", "bytes": 3})
+    };
+    attachments[1] =
+        json!({"type": "resource", "resource": {"uri": "repo://b.bin"}, "file": file("b.bin")});
+    attachments[3] = json!({"type": "image", "mimeType": "image/png", "file": file("image")});
+    attachments[4] = json!({"type": "audio", "mimeType": "audio/wav", "file": file("audio")});
 
     assert_eq!(
         output_of(&plain, ""),
