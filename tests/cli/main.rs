@@ -27,6 +27,7 @@ mod serving;
 mod steps;
 mod store;
 mod support;
+mod tool_files;
 mod tracing;
 mod versions;
 mod workflows;
