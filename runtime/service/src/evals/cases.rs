@@ -16,12 +16,14 @@ use stipule_evals::{Case, Comparison, EvalReport, Suite, Trial, judge};
 use stipule_plan::{Placement, Prepared};
 use stipule_source::suggest;
 use stipule_workspace::{
-    Error, PlacedCase, RegistrySnapshot, Result, SkillSteps, Workspace, add_case, exact_version,
-    load_cases, load_skill_at_commit, with_report,
+    Error, PlacedCase, RegistrySnapshot, Result, SkillSteps, Workspace, add_case, any_version,
+    case_folders, exact_version, load_cases, load_skill_at_commit, with_report,
 };
 
+use super::case_files::{CaseFiles, save_files_of_case};
 use super::harness::{CONCURRENCY, EvalHarness, HarnessFactory, TryCounter};
 use crate::blocking::blocking;
+use crate::files::service::Files;
 use crate::history::decisions::Decisions;
 use crate::registry::load_registry;
 use crate::skills::lookup::Skills;
@@ -31,6 +33,7 @@ use crate::skills::lookup::Skills;
 pub struct Evals {
     pub(crate) skills: Skills,
     pub(crate) decisions: Decisions,
+    pub(crate) files: Files,
     pub(crate) harnesses: HarnessFactory,
 }
 
@@ -84,7 +87,11 @@ impl Evals {
             .find(Ok(workspace.clone()), &registry, reference)
             .await?
             .prepared;
-        let mut suite = read_suite(&workspace, reference).await?;
+        let (mut suite, files) = read_suite(&workspace, reference, &skill).await?;
+
+        // Every harness of this eval opens the files of the cases, and none of the store.
+        let mut evals = self.clone();
+        evals.harnesses.adapters.set_files(Arc::new(files));
 
         let cases = std::mem::take(&mut suite.cases);
         let mut placements = Vec::new();
@@ -113,14 +120,14 @@ impl Evals {
         }
 
         // Every harness is made before the first try, so that a missing key costs no tokens.
-        let judges = self.judges(&workspace, &suite, options).await?;
+        let judges = evals.judges(&workspace, &suite, options).await?;
         let model = options.model.as_deref();
-        let harness = self
+        let harness = evals
             .harnesses(&workspace, &skill, model, &placements)
             .await?;
         let mut baseline_harness = None;
         if let Some(baseline) = &baseline {
-            let harnesses = self
+            let harnesses = evals
                 .harnesses(&workspace, baseline, model, &placements)
                 .await?;
             baseline_harness = Some((baseline, harnesses));
@@ -167,8 +174,16 @@ impl Evals {
         let name = name.unwrap_or(&default_name).to_owned();
         let workflow = decisions.run.workflow.clone();
         let decision = decision.clone();
+
+        let mut files = Vec::new();
+        for file in &decision.script.files {
+            files.push(self.files.read(run, file.digest.as_str()).await?);
+        }
+
         let add = move |workspace: Workspace| {
-            let (path, case) = add_case(&workspace, &skill, &name, &workflow, &decision)?;
+            let folders = case_folders(&workspace, &any_version(&skill))?;
+            let save = |case: &mut Value| save_files_of_case(case, &files, &folders);
+            let (path, case) = add_case(&workspace, &skill, &name, &workflow, &decision, save)?;
             Ok(AddedCase { skill, path, case })
         };
         self.skills.loader.run(add).await
@@ -295,6 +310,7 @@ impl CaseRunner<'_> {
         {
             let question = Script {
                 input: judge::input(&decision),
+                files: decision.script.files.clone(),
                 ..Script::default()
             };
             let judgement = judge.decide(question).await?;
@@ -319,10 +335,24 @@ async fn place_cases(
         .await
 }
 
-async fn read_suite(workspace: &Workspace, reference: &SkillRef) -> Result<Suite> {
+/// Reads the cases, and checks their files against the input that `skill` takes.
+async fn read_suite(
+    workspace: &Workspace,
+    reference: &SkillRef,
+    skill: &Prepared,
+) -> Result<(Suite, CaseFiles)> {
     let workspace = workspace.clone();
     let reference = reference.clone();
-    blocking(move || load_cases(&workspace, &reference)).await
+    let schema = skill.skill.definition.input_schema.clone();
+
+    blocking(move || {
+        let mut suite = load_cases(&workspace, &reference)?;
+        let folders = case_folders(&workspace, &reference)?;
+        let project = workspace.dir().root().to_owned();
+        let files = CaseFiles::take_in(&mut suite, &schema, folders, project)?;
+        Ok((suite, files))
+    })
+    .await
 }
 
 async fn skill_at_commit(
