@@ -115,7 +115,7 @@ fn appended_rows_stay_one_table() {
 fn runs_that_append_side_by_side_write_one_header_and_lose_no_row() {
     let workflow = indoc! {r#"
         steps:
-          a: {call: api, with: {path: a.csv, text: "id\n${{ input.text }}\n"}}
+          a: {call: api, with: {path: a.csv, text: "${{ [{'id': input.text}] | to_csv }}"}}
     "#};
     let project = project_with(workflow, APPEND);
     let ids: Vec<_> = (10..40).map(|id| id.to_string()).collect();
@@ -123,7 +123,8 @@ fn runs_that_append_side_by_side_write_one_header_and_lose_no_row() {
     project.cli("run flow --batch rows.jsonl").exits(0);
 
     let table = project.read("out/a.csv");
-    let mut rows: Vec<_> = table.strip_prefix("id\n").unwrap().lines().collect();
+    let mut rows: Vec<_> = table.lines().collect();
+    assert_eq!(rows.remove(0), "id");
     rows.sort_unstable();
     assert_eq!(rows, ids);
 }
