@@ -36,6 +36,7 @@ mod support;
 mod tables;
 mod tables_evals;
 mod tables_output;
+mod tool_files;
 mod tracing;
 mod versions;
 mod workflows;
