@@ -8,7 +8,9 @@ use serde_json::Value;
 use stipule_engine::Status;
 use stipule_engine::event::Answer;
 use stipule_engine::record::Run;
-use stipule_service::{Accepted, ForkOptions, RunExport, RunFilter, RunOptions, RunSelector};
+use stipule_service::{
+    Accepted, ForkOptions, ForkStart, RunExport, RunFilter, RunOptions, RunSelector,
+};
 use stipule_source::json;
 use stipule_workspace::Result;
 
@@ -86,13 +88,17 @@ pub(crate) enum Command {
         #[command(flatten)]
         signature: answer::Signature,
     },
-    /// Run again from one step, as a new run that reuses the earlier results
+    /// Run one step or the failed items again, as a new run that reuses the other results
+    #[command(group = clap::ArgGroup::new("start").required(true))]
     Fork {
         /// A run ID, a prefix of one, or `last`
         run: RunSelector,
         /// The first step to run again
-        #[arg(long, value_name = "STEP")]
-        from: String,
+        #[arg(long, value_name = "STEP", group = "start")]
+        from: Option<String>,
+        /// Run only the failed items of loops again, and what follows them
+        #[arg(long, group = "start")]
+        failed_items: bool,
         /// Allow the new run to send writes that were already sent
         #[arg(long)]
         repeat_writes: bool,
@@ -173,9 +179,14 @@ pub(super) async fn execute(command: Command, context: &Context) -> Result<Exit>
             model,
             principal,
             versions,
+            ..
         } => {
+            let start = match from {
+                Some(step) => ForkStart::Step(step),
+                None => ForkStart::FailedItems,
+            };
             let options = ForkOptions {
-                from,
+                start,
                 repeat_writes,
                 run: RunOptions {
                     model,

@@ -12,6 +12,7 @@ use stipule_engine::event::{Event, Fact, StepKind};
 use stipule_engine::{Path, Progress, Status, Timestamp, Usage};
 use stipule_plan::built_in;
 
+use super::run;
 use super::style::{CYAN, DIM, YELLOW, status_mark, styled};
 use super::text::{brief_text, escape_controls};
 use super::units::{duration, tokens};
@@ -57,6 +58,9 @@ struct RunningStep {
     started_at: Timestamp,
     usage: Usage,
     skill: String,
+    /// The number of the step's items, if its loop has started on this screen.
+    item_count: Option<usize>,
+    failed_items: usize,
 }
 
 impl ProgressDisplay {
@@ -207,8 +211,17 @@ impl ProgressDisplay {
         step.usage.count(fact);
 
         if matches!(fact, Fact::Kept { .. }) {
-            state.steps.remove(name);
+            if path.as_str() == name {
+                state.steps.remove(name);
+            } else if is_item_of_top_step(path) {
+                step.count_item(Status::Succeeded);
+            }
             return;
+        }
+        if let Fact::LoopStarted { items } = fact
+            && path.as_str() == name
+        {
+            step.item_count = Some(items.len());
         }
         match final_status(fact) {
             None => self.show_activity(step, fact, label, has_room),
@@ -216,7 +229,7 @@ impl ProgressDisplay {
                 self.finish_step(step, &label, status, *at);
                 state.steps.remove(name);
             }
-            Some(_) if is_item_of_top_step(path) => step.bar.inc(1),
+            Some(status) if is_item_of_top_step(path) => step.count_item(status),
             Some(_) => {}
         }
     }
@@ -229,7 +242,12 @@ impl ProgressDisplay {
         {
             step.skill.clone_from(reference);
         }
-        if has_room && let Fact::LoopStarted { items } = fact {
+        // A loop inside one of the step's items must not replace the bar that counts those items.
+        let is_counting = step.bar.length().is_some() && step.item_count.is_some();
+        if has_room
+            && !is_counting
+            && let Fact::LoopStarted { items } = fact
+        {
             let bar = self.add_bar(Some(items.len() as u64), LOOP_TEMPLATE);
             step.bar = bar.with_prefix(label);
             return;
@@ -244,6 +262,9 @@ impl ProgressDisplay {
         if step.usage.output_tokens > 0 {
             activity = format!("{}  {activity}", tokens(&step.usage));
         }
+        if step.failed_items > 0 {
+            activity = format!("{} failed  {activity}", step.failed_items);
+        }
         step.bar.set_message(brief_text(&activity));
     }
 
@@ -253,13 +274,19 @@ impl ProgressDisplay {
         self.bars.remove(&step.bar);
 
         let elapsed = duration(ended_at.since(step.started_at));
-        let detail = if status == Status::Skipped {
+        let mut detail = if status == Status::Skipped {
             "skipped".to_owned()
         } else if step.usage.model_calls == 0 {
             format!("{elapsed:>6}")
         } else {
             format!("{elapsed:>6}  {}  {}", tokens(&step.usage), step.skill)
         };
+
+        if let Some(total) = step.item_count
+            && step.failed_items > 0
+        {
+            detail += &format!("  {}", run::items_failed(step.failed_items, total));
+        }
 
         let mark = status_mark(status);
         self.print(&format!("{mark} {label}  {}", styled(DIM, detail)));
@@ -324,6 +351,18 @@ impl RunningStep {
             started_at,
             usage: Usage::default(),
             skill: String::new(),
+            item_count: None,
+            failed_items: 0,
+        }
+    }
+
+    /// Counts one of the step's items, which has ended with this status.
+    fn count_item(&mut self, status: Status) {
+        self.bar.inc(1);
+        if status == Status::Failed {
+            self.failed_items += 1;
+            self.bar
+                .set_message(format!("{} failed", self.failed_items));
         }
     }
 }

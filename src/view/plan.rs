@@ -93,6 +93,9 @@ fn describe_skill(skill: &SkillOutline) -> String {
 fn details(step: &StepOutline) -> Vec<String> {
     let mut lines = Vec::new();
 
+    if let Some(condition) = &step.asserts {
+        lines.push(format!("fails unless {condition}"));
+    }
     for skill in &step.mentions {
         let mut text = format!("names {}@{} ({})", skill.id, skill.version, skill.arm);
         if let Some(candidate) = &skill.candidate {

@@ -9,9 +9,11 @@ use stipule_engine::{Failure, Status, Wait, WaitKind};
 use super::layout::{Row, fields, labelled, table};
 use super::style::{BOLD, DIM, RED, YELLOW, status_mark, status_style, styled};
 use super::text::{brief_text, escape_controls, shell_quote};
-use super::units::{calls_and_tokens, duration, timestamp};
+use super::units::{calls_and_tokens, counted, duration, timestamp};
 
 const MAX_WAITS: usize = 10;
+const MAX_FAILED_LOOPS: usize = 10;
+const MAX_ITEM_ERRORS: usize = 10;
 
 /// Renders one run of a list.
 pub(crate) fn row(run: &Summary) -> String {
@@ -106,11 +108,64 @@ pub(crate) fn ending(run: &Run, program: &str) -> String {
         }
     }
 
+    lines.extend(failed_loops(run));
+
     lines.push(headline(run) + &open_waits(run, program));
+    lines.extend(repair_hint(run, program));
     if let Some(hint) = next_command(run, program) {
         lines.push(styled(DIM, hint));
     }
     lines.join("\n")
+}
+
+/// Says how many of a loop's items have failed.
+pub(super) fn items_failed(failed: usize, total: usize) -> String {
+    format!("{failed} of {} failed", counted(total, "item"))
+}
+
+/// Returns a line for each loop that has failed items.
+fn failed_loops(run: &Run) -> Vec<String> {
+    let mut lines = Vec::new();
+    for items in run.failed_items.iter().take(MAX_FAILED_LOOPS) {
+        let count = items_failed(items.failed, items.total);
+        lines.push(format!("In `{}`, {count}.", items.step));
+    }
+    if run.failed_items.len() > MAX_FAILED_LOOPS {
+        let more = counted(run.failed_items.len() - MAX_FAILED_LOOPS, "more loop");
+        lines.push(format!("Items also failed in {more}."));
+    }
+    lines
+}
+
+/// Returns a line for each of the first failed items of the top-level loops.
+fn item_errors(run: &Run) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (name, step) in &run.steps {
+        let errors = step.errors.as_deref().unwrap_or_default();
+        for error in errors.iter().take(MAX_ITEM_ERRORS) {
+            let line = format!("{name}[{}]  {}: {}", error.index, error.kind, error.message);
+            lines.push(format!("  {}", brief_text(&line)));
+        }
+        if errors.len() > MAX_ITEM_ERRORS {
+            let more = errors.len() - MAX_ITEM_ERRORS;
+            lines.push(format!(
+                "  and {more} more in `{name}`, which `--json` lists"
+            ));
+        }
+    }
+    lines
+}
+
+/// Names the command that runs the failed items again, once the run has ended.
+fn repair_hint(run: &Run, program: &str) -> Option<String> {
+    if run.failed_items.is_empty() || !run.status.has_ended() {
+        return None;
+    }
+    let command = format!("{program} runs fork {} --failed-items", run.id);
+    Some(styled(
+        DIM,
+        format!("To run only the failed items again: {command}"),
+    ))
 }
 
 fn next_command(run: &Run, program: &str) -> Option<String> {
@@ -203,6 +258,13 @@ pub(crate) fn render(run: &Run, program: &str) -> String {
             text += &styled(DIM, hint);
         }
         _ => text += &open_waits(run, program),
+    }
+
+    if !run.failed_items.is_empty() {
+        let mut lines = failed_loops(run);
+        lines.extend(item_errors(run));
+        lines.extend(repair_hint(run, program));
+        text += &format!("\n\n{}", lines.join("\n"));
     }
     text
 }

@@ -5,7 +5,7 @@ use stipule_contracts::skill::ContextSource;
 use stipule_engine::event::HumanResponse;
 use stipule_engine::gateway::{Message, Role};
 use stipule_engine::record::{Decision, ModelUsed, OtherSkill, Run, StepResult, UsedAs};
-use stipule_engine::{CallOutcome, CallRecord, Status};
+use stipule_engine::{CallOutcome, CallRecord, FailureKind, Status};
 use stipule_plan::{Arm, built_in};
 use stipule_service::ListedDecision;
 
@@ -55,6 +55,20 @@ fn steps_without_decisions(run: &Run, decisions: &[Decision], step: Option<&str>
     let mut lines = Vec::new();
     for (name, result) in &run.steps {
         let is_wanted = step.is_none_or(|step| step == name);
+        // An assertion is no decision, so nothing else would say that one has failed.
+        if is_wanted
+            && let Some(error) = &result.error
+            && error.kind == FailureKind::Assertion
+            && let Some(assertion) = &error.step
+        {
+            let mark = status_mark(Status::Failed);
+            let message = escape_controls(&error.message);
+            lines.push(format!(
+                "{mark} {} failed its assertion: {message}",
+                styled(BOLD, assertion)
+            ));
+            continue;
+        }
         if !is_wanted
             || decisions
                 .iter()

@@ -1,6 +1,7 @@
 //! End-to-end tests, which run the binary in scratch projects. Start with the module `support`.
 #![cfg(test)]
 
+mod assertions;
 mod check;
 #[cfg(feature = "cluster")]
 mod cluster;
@@ -20,6 +21,7 @@ mod promises;
 #[cfg(feature = "embedded")]
 mod real_model;
 mod releases;
+mod repairs;
 mod runs;
 mod scripts;
 mod services;

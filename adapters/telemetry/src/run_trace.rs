@@ -76,7 +76,7 @@ impl RunTrace {
 fn shows_run_has_begun(event: &Event) -> bool {
     !matches!(
         event.fact,
-        Fact::Admitted(_) | Fact::Kept { .. } | Fact::Forked(_)
+        Fact::Admitted(_) | Fact::Kept { .. } | Fact::ItemsCarried { .. } | Fact::Forked(_)
     )
 }
 

@@ -59,6 +59,8 @@ pub enum FailureKind {
     Limit,
     /// An expression could not be evaluated.
     Expression,
+    /// The condition of an `assert` step did not hold.
+    Assertion,
 }
 
 impl Failure {

@@ -32,6 +32,7 @@ pub mod event;
 mod executor;
 mod failure;
 pub mod files;
+mod fork;
 pub mod gateway;
 pub mod guidance;
 mod ledger;
@@ -61,6 +62,7 @@ pub use driver::{
 pub use event::{CallOutcome, Estimate, WaitKind};
 pub use executor::{Binding, Executor, Model, ModelParams, Price, Rates};
 pub use failure::{Failure, FailureKind};
+pub use fork::Inheritance;
 pub use gateway::Gateway;
 pub use ledger::{Ledger, SentWrite};
 pub use machine::{Allowance, Effect, Machine, Signal, ToolOffer, Transition, Turn, TurnResult};

@@ -59,6 +59,12 @@ impl Path {
         Some(Self(self.0[..end].into()))
     }
 
+    /// Returns the path of the loop and the index in it, if this is the path of an item.
+    pub fn as_item(&self) -> Option<(Self, usize)> {
+        let (step, index) = self.0.strip_suffix(']')?.rsplit_once('[')?;
+        Some((Self(step.into()), index.parse().ok()?))
+    }
+
     /// Returns whether this is the work that `other` names, or a part of it.
     pub fn is_within(&self, other: &str) -> bool {
         match self.0.strip_prefix(other) {

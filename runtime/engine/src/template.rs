@@ -10,9 +10,8 @@ use stipule_plan::policy::Principal;
 use stipule_plan::{Plan, Resolved, VersionChoice};
 
 use crate::event::{Fact, RunHeader, SkillPin};
-use crate::machine::gates;
 use crate::store::{ANY_SKILL, NewRun, Pins};
-use crate::{Path, RUNTIME_VERSION, RunId, RunState, Timestamp};
+use crate::{Inheritance, Path, RUNTIME_VERSION, RunId, RunState, Timestamp};
 
 /// A plan with its sources encoded once, however many runs are started from it.
 #[derive(Debug)]
@@ -138,32 +137,17 @@ impl RunTemplate {
         }
     }
 
-    /// Makes a run that has the input of `parent`, and its results of the `kept` steps.
-    pub fn fork(&self, parent: &RunState, kept: &[&str]) -> PendingRun {
+    /// Makes a run that has the input of `parent`, and the results that it inherits.
+    pub fn fork(&self, parent: &RunState, inheritance: Inheritance) -> PendingRun {
         let mut fork = self.instantiate(parent.header.input.clone(), None);
         fork.header.parent = Some(parent.header.id.clone());
         fork.header.files = parent.files.iter().cloned().collect();
         if let Some(language) = &parent.language
-            && kept.contains(&language.step.top_step())
+            && inheritance.includes(&language.step)
         {
             fork.header.language = Some(language.clone());
         }
-
-        for &name in kept {
-            let path = Path::root().step(name);
-            if let Some(task) = parent.task(&path)
-                && let Some(step) = self.plan.steps.get(name)
-            {
-                let fact = Fact::Kept {
-                    status: task.status,
-                    output: task.output.clone(),
-                    failure: task.failure.clone(),
-                    held_back_by: task.held_back_by.clone(),
-                    refused_inside: gates::refused_inside(parent, step, &path),
-                };
-                fork.kept.push((path, fact));
-            }
-        }
+        fork.kept = inheritance.facts;
         fork
     }
 

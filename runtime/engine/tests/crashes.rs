@@ -64,10 +64,16 @@ fn random_step(random: &mut Rng, index: usize, failures: Failures) -> Value {
     };
     let input = json!({"mood": mood, "reads": reads});
 
-    let mut step = if random.u8(..4) == 0 {
-        json!({"value": input})
+    let condition = if is_loop {
+        "not item.startswith('bad')".to_owned()
     } else {
-        json!({"skill": "echo", "with": input})
+        (mood != "bad").to_string()
+    };
+
+    let mut step = match random.u8(..5) {
+        0 => json!({"value": [input, "${{ run }}"]}),
+        1 => json!({"assert": condition, "message": format!("It is {mood}.")}),
+        _ => json!({"skill": "echo", "with": input}),
     };
     step["on_error"] = json!(if is_tolerant { "continue" } else { "fail" });
     step["when"] = json!(random.u8(..5) > 0);
@@ -171,6 +177,7 @@ proptest! {
 
         prop_assert_eq!(crashed.status, Status::Succeeded);
         prop_assert_eq!(json!(expected.steps), json!(crashed.steps));
+        prop_assert_eq!(json!(expected.failed_items), json!(crashed.failed_items));
     }
 
     #[test]

@@ -13,8 +13,8 @@ use stipule_engine::event::{Answer, Event};
 use stipule_engine::gateway::Reply;
 use stipule_engine::record::Run;
 use stipule_engine::{
-    Effect, Failure, FailureKind, Ledger, Machine, RunId, RunState, RunTemplate, Signal, Status,
-    Wait, WaitKind,
+    Effect, Failure, FailureKind, Inheritance, Ledger, Machine, RunId, RunState, RunTemplate,
+    Signal, Status, Wait, WaitKind,
 };
 use stipule_plan::Plan;
 use stipule_plan::policy::{Port, Principal};
@@ -104,7 +104,9 @@ impl Family {
                 Status::Succeeded => &["ok"],
                 _ => &[],
             };
-            template.fork(&parent, kept_steps)
+            let log = &self.logs[member];
+            let inheritance = Inheritance::of_steps(&self.plan, &parent, log, kept_steps);
+            template.fork(&parent, inheritance)
         };
         run.header.id = RunId(format!("run{}", self.logs.len()));
 

@@ -36,4 +36,4 @@ pub use prepared::{ContextCall, FOLDER_PLACEHOLDERS, Prepared};
 pub use resolved::{Arm, Resolved, VersionChoice};
 pub use settings::{ModelOptions, ModelProfile, Settings, normalize_feature};
 pub use skill_call::{Guidance, MentionedSkill, ModelId, SkillCall};
-pub use workflow::{Budget, ForEach, OnError, Options, Repeat, Retry, Scope, Workflow};
+pub use workflow::{Assertion, Budget, ForEach, OnError, Options, Repeat, Retry, Scope, Workflow};

@@ -58,6 +58,8 @@ pub struct StepOutline {
     pub approvers: Option<Vec<String>>,
     /// The steps whose approval holds it back if that is not given.
     pub needs_approval_of: Vec<String>,
+    /// The condition that it asserts, if it is an `assert` step.
+    pub asserts: Option<String>,
     /// The condition under which it runs.
     pub when: Option<String>,
     /// The list that it loops over.
@@ -177,6 +179,10 @@ impl StepOutline {
                 _ => None,
             },
             needs_approval_of: step_names(&gate_steps, plan),
+            asserts: match &step.action {
+                Action::Assert(assertion) => Some(assertion.quoted()),
+                _ => None,
+            },
             when: options.when.as_ref().map(|when| one_line(when.text())),
             for_each: for_each.map(|for_each| as_written(&for_each.list)),
             max_items: if for_each.is_some() {
@@ -290,7 +296,7 @@ fn calls_per_attempt(action: &Action, child: Option<&Outline>) -> Option<u64> {
             Some(calls)
         }
         Action::Workflow(_) => child?.max_model_calls,
-        Action::Call(_) | Action::Approval(_) | Action::Value => Some(0),
+        Action::Call(_) | Action::Approval(_) | Action::Value | Action::Assert(_) => Some(0),
     }
 }
 
@@ -331,7 +337,7 @@ fn as_written(formula: &Formula) -> String {
 }
 
 /// Returns an expression on one line, and without its braces.
-fn one_line(text: &str) -> String {
+pub(crate) fn one_line(text: &str) -> String {
     let inner = text
         .trim()
         .strip_prefix("${{")

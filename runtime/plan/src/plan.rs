@@ -13,7 +13,7 @@ use crate::built_in::GUIDANCE;
 use crate::expression::Formula;
 use crate::policy::{Approval, Grant, Label};
 use crate::workflow::{TaskKind, WrittenStep, pinned_arguments};
-use crate::{Budget, Graph, OnError, Options, Resolved, Scope, SkillCall};
+use crate::{Assertion, Budget, Graph, OnError, Options, Resolved, Scope, SkillCall};
 
 /// A graph together with its bindings. Only the checker makes one, so it is proof of checking.
 #[derive(Debug)]
@@ -126,6 +126,8 @@ pub enum Action {
     Call(Grant),
     /// It evaluates its input.
     Value,
+    /// It fails unless a condition holds.
+    Assert(Box<Assertion>),
     /// It waits for a person to approve.
     Approval(Approval),
     /// It runs a child workflow.

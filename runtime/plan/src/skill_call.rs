@@ -122,7 +122,8 @@ impl SkillCall {
         self.tools().next().is_some()
     }
 
-    pub(crate) fn specialization(&self) -> Option<&Formula> {
+    /// Returns the formula of its step's `specialization`, if it has one.
+    pub fn specialization(&self) -> Option<&Formula> {
         self.guidance.as_ref()?.specialization.as_deref()
     }
 

@@ -60,6 +60,7 @@ type StepOutline = {
   skills: Version[];
   grants: { capability: string; always_needs_approval: boolean }[];
   workflow: { workflow: string } | null;
+  asserts: string | null;
   when: string | null;
   for_each: string | null;
   until: string | null;
@@ -102,7 +103,8 @@ type Run = RunSummary &
     principal: string;
     input: unknown;
     steps: Record<string, StepResult>;
-    waiting: Wait[];
+    failed_items: { step: string; failed: number; total: number }[];
+  waiting: Wait[];
     usage: Usage;
     usage_by_step: Record<string, Usage>;
   };

@@ -1,6 +1,7 @@
 // The page of one run, which follows the run as it happens.
 
 const MAX_QUESTIONS = 20;
+const MAX_FAILED_LOOPS = 10;
 
 /**
  * Shows a run, and keeps it up to date.
@@ -39,6 +40,7 @@ async function fetchPlanSteps(id, run, signal) {
       skills: [],
       grants: [],
       workflow: null,
+      asserts: null,
       when: null,
       for_each: null,
       until: null,
@@ -103,7 +105,7 @@ class RunView {
     this.run = run;
     this.spans = trace.spans;
 
-    fill(this.header, runHeading(run), failureView(run.error));
+    fill(this.header, runHeading(run), failureView(run.error), failedItemsView(run));
 
     const waits = run.waiting.slice(0, MAX_QUESTIONS);
     this.questions.show(waits.map((wait) => toQuestion(run, wait)));
@@ -192,6 +194,27 @@ function runHeading(run) {
     buttons.push(actionButton("Cancel run", () => cancelRun(run.id), "danger"));
   }
   return pageHeading(run.workflow, subtitle, buttons);
+}
+
+/**
+ * Says how many items of each loop have failed, and how to run them again.
+ * @type {(run: Run) => HTMLElement | null}
+ */
+function failedItemsView({ id, failed_items: loops, ended_at }) {
+  if (loops.length === 0) return null;
+
+  const lines = [];
+  for (const { step, failed, total } of loops.slice(0, MAX_FAILED_LOOPS)) {
+    lines.push(h("p", {}, "In ", code(step), `, ${failed} of ${total} items failed.`));
+  }
+  if (loops.length > MAX_FAILED_LOOPS) {
+    lines.push(h("p", {}, `Items failed in ${loops.length} loops in all.`));
+  }
+  if (ended_at) {
+    const command = code(`stipule runs fork ${id} --failed-items`);
+    lines.push(h("p", { class: "muted" }, "To run only the failed items again: ", command));
+  }
+  return card("Failed items", ...lines);
 }
 
 /**

@@ -66,7 +66,7 @@ pub use self::rollouts::status::RolloutReports;
 pub use self::runs::accepted::Accepted;
 pub use self::runs::batch::{Batch, BatchOptions, MAX_INPUT_BYTES};
 pub use self::runs::control::Runs;
-pub use self::runs::forks::{ForkOptions, Forks};
+pub use self::runs::forks::{ForkOptions, ForkStart, Forks};
 pub use self::runs::recovery::DueRuns;
 pub use self::runs::runner::Runner;
 pub use self::services::Services;

@@ -25,17 +25,19 @@ properties:
     additionalProperties:
       type: object
       oneOf: [{required: [skill]}, {required: [call]}, {required: [value]}, {required: [approval]}, {required: [workflow]}, {required: [route]},
-        {required: [prompt]}, {required: [language_skills]}]
+        {required: [prompt]}, {required: [language_skills]}, {required: [assert]}]
       additionalProperties: false
       properties:
         skill: {description: "Runs a skill: `id` or `id@range`.", type: string}
         value: {description: Computes a value.}
+        assert: {description: Fails the step unless this condition is true., type: [string, boolean]}
+        message: {description: The error message of an `assert` that fails., type: string}
         with: {description: "The input: a map, or one expression."}
         needs: {$ref: "#/definitions/names"}
         when: {$ref: "#/definitions/condition"}
         for_each: {description: Runs once for each `item` of this list., type: [string, array]}
         concurrency:
-          description: How many items run at once.
+          description: How many items run at once. An item that waits does not count, unless this is 1.
           type: integer
           minimum: 1
           default: 8

@@ -5,6 +5,7 @@
 
 mod call;
 mod encoding;
+mod fork;
 mod header;
 mod wait;
 
@@ -19,6 +20,7 @@ use stipule_rollout::Assignment;
 
 pub use self::call::{CallEnding, CallOutcome, CallProposal, CallPurpose};
 pub use self::encoding::{decode, encode};
+pub use self::fork::{CarriedItem, CarriedLoop, ItemError, KeptDetails, LoopSummary};
 pub(crate) use self::header::FIRST_RELEASE;
 pub use self::header::{RunHeader, SkillPin};
 pub use self::wait::{Answer, ExternalEvent, HumanRequest, HumanResponse, Subject, WaitKind};
@@ -68,13 +70,20 @@ pub enum Fact {
     Assigned(Box<Assignment>),
     /// A call has returned these files, which the run now holds.
     FilesAdded(Vec<FileRef>),
+    /// A fork brings these items from its parent, and keeps them when their loop starts.
+    ItemsCarried {
+        /// The path of the loop.
+        step: Path,
+        /// The items that succeeded.
+        carried: Box<CarriedLoop>,
+    },
 
     // Facts about a step, an item or a round.
     /// The step is skipped, because its `when` is false.
     Skipped,
     /// The step is skipped, because the approval at that path was not given.
     HeldBack(Path),
-    /// A fork takes this step's result over from its parent.
+    /// A fork takes the result of this step, item or round over from its parent.
     Kept {
         /// The step's status in the parent.
         status: Status,
@@ -89,6 +98,9 @@ pub enum Fact {
         /// steps back.
         #[serde(default, skip_serializing_if = "is_default")]
         refused_inside: Option<Path>,
+        /// What else is known of a loop or an item.
+        #[serde(default, skip_serializing_if = "is_default")]
+        details: Option<Box<KeptDetails>>,
     },
     /// The step's `for_each` has been evaluated.
     LoopStarted {

@@ -55,6 +55,7 @@ impl Machine {
                 self.succeed(cursor.clone(), value);
                 Ok(())
             }
+            Action::Assert(assertion) => self.run_assertion(cursor, assertion),
             Action::Skill(_) | Action::Route(_) if let Some(skill) = self.running_skill(cursor) => {
                 self.continue_skill(cursor, skill)
             }

@@ -232,6 +232,7 @@ impl Scope for Variables<'_> {
     fn get(&self, name: &str) -> Option<&Value> {
         match name {
             "input" => Some(&self.frame.input),
+            "run" => Some(&self.state.run_variable),
             "item" => self.item,
             "index" => self.index.as_ref(),
             "previous" => self.previous,
@@ -240,10 +241,15 @@ impl Scope for Variables<'_> {
     }
 
     fn step(&self, name: &str, part: StepPart) -> Option<Cow<'_, Value>> {
-        let task = self.state.task(&self.frame.path.step(name))?;
+        let path = self.frame.path.step(name);
+        let task = self.state.task(&path)?;
         let value = match (part, &task.failure) {
             (StepPart::Output, _) => Cow::Borrowed(&task.output),
             (StepPart::Status, _) => Cow::Owned(task.status.name().into()),
+            (StepPart::Errors, _) => {
+                let summary = self.state.loop_summary(&path).unwrap_or_default();
+                Cow::Owned(json!(summary.errors))
+            }
             (StepPart::Error, None) => Cow::Owned(Value::Null),
             (StepPart::Error, Some(failure)) => Cow::Owned(json!({
                 "kind": failure.kind,

@@ -8,8 +8,9 @@ use super::cursor::StepCursor;
 use super::wait::WaitStatus;
 use super::{Machine, gates};
 use crate::event::{Answer, HumanRequest, HumanResponse};
+use crate::ledger::ListChange;
 use crate::state::CallStage;
-use crate::{CallOutcome, CallRecord, Failure, FailureKind, WaitKind};
+use crate::{CallOutcome, CallRecord, Failure, FailureKind, Path, SentWrite, WaitKind};
 
 const MAX_QUOTED_CHARS: usize = 2000;
 
@@ -90,24 +91,73 @@ impl Machine {
             return None;
         }
 
-        let finding = match self.ledger.find_similar(&cursor.path, call) {
-            Some(sent) => {
-                let outcome = match sent.call.outcome {
-                    CallOutcome::Succeeded => "succeeded",
-                    _ => "is in doubt",
-                };
-                format!(
-                    "run {} sent it with {} at `{}`, which {outcome}",
-                    sent.run,
-                    quote_args(&sent.call),
-                    sent.step
-                )
-            }
-            None => format!("run {} has been pruned", self.ledger.pruned.as_ref()?),
+        let finding = if let Some(sent) = self.find_similar_write(&cursor.path, call) {
+            describe_write(sent)
+        } else if let Some((step, sent)) = self.find_write_of_lost_item(&cursor.path) {
+            format!(
+                "the list of `{step}` has changed: it no longer has the item for which run {} \
+                 called `{}` with {}",
+                sent.run,
+                sent.call.capability,
+                quote_args(&sent.call)
+            )
+        } else {
+            format!("run {} has been pruned", self.ledger.pruned.as_ref()?)
         };
         Some(format!(
             "a run and its forks share their writes, and {finding}"
         ))
+    }
+
+    /// Returns a relative's write that this one may repeat.
+    fn find_similar_write(&self, path: &Path, call: &CallRecord) -> Option<&SentWrite> {
+        // Most runs have no relatives, and are spared the digests.
+        if self.ledger.writes.is_empty() {
+            return None;
+        }
+
+        if !self.is_in_new_item(path)
+            && let Some(sent) = self.ledger.find_at_path(path, call)
+        {
+            return Some(sent);
+        }
+        self.ledger
+            .find_by_content(path, call)
+            .or_else(|| self.ledger.find_moved(path, call, &self.state))
+    }
+
+    /// Returns whether some work is in an item that has only taken the position of another.
+    fn is_in_new_item(&self, path: &Path) -> bool {
+        for ancestor in path.ancestors() {
+            if let Some((step, index)) = ancestor.as_item()
+                && let Some(progress) = self.loops.get(&step)
+                && let ListChange::Extended(new_items) = &progress.list_change
+                && new_items.contains(&index)
+            {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Returns a repaired loop around some work, with a write for an item that its list has lost.
+    ///
+    /// The repair was let through because such items would be kept. Any item that runs now may be
+    /// the lost one in other words.
+    fn find_write_of_lost_item(&self, path: &Path) -> Option<(Path, &SentWrite)> {
+        if self.state.carried_loops.is_empty() {
+            return None;
+        }
+
+        for step in path.ancestors() {
+            if self.state.carried_loops.contains_key(&step)
+                && let Some(progress) = self.loops.get(&step)
+                && let ListChange::Lost(write) = progress.list_change
+            {
+                return Some((step, self.ledger.writes.get(write)?));
+            }
+        }
+        None
     }
 
     fn ask_about_write(
@@ -208,6 +258,19 @@ impl Machine {
         }
         Ok(())
     }
+}
+
+fn describe_write(sent: &SentWrite) -> String {
+    let outcome = match sent.call.outcome {
+        CallOutcome::Succeeded => "succeeded",
+        _ => "is in doubt",
+    };
+    format!(
+        "run {} sent it with {} at `{}`, which {outcome}",
+        sent.run,
+        quote_args(&sent.call),
+        sent.step
+    )
 }
 
 fn quote_args(call: &CallRecord) -> String {

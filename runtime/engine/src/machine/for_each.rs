@@ -1,5 +1,6 @@
 //! Runs a step once for each item of a list, a bounded number at a time.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use serde_json::Value;
@@ -10,6 +11,7 @@ use super::Machine;
 use super::cursor::StepCursor;
 use super::walk::WorkItem;
 use crate::event::Fact;
+use crate::ledger::ListChange;
 use crate::{Failure, FailureKind, Path};
 
 const MAX_ITEMS: usize = 1_000_000;
@@ -21,8 +23,14 @@ pub(super) struct LoopProgress {
     /// The items that have yet to be entered.
     remaining: Range<usize>,
     concurrency: usize,
-    /// How many items have been entered, and have not settled.
-    running: usize,
+    /// How many items hold a slot.
+    pub active: usize,
+    /// How many items have been entered and only wait, so that they hold no slot.
+    pub stalled: usize,
+    /// The work in those items whose wait has ended, and that needs a slot to go on.
+    pub woken: VecDeque<StepCursor>,
+    /// How the list differs from the items for which related runs have written.
+    pub list_change: ListChange,
     /// The earliest item that has failed.
     failed_item: Option<FailedItem>,
     /// Whether an item has met the limit on the run's size, which `on_error: continue` does not
@@ -43,6 +51,20 @@ impl LoopProgress {
         let is_fatal = self.has_hit_size_limit || on_error == OnError::Fail;
         is_fatal.then_some(&failed_item.failure)
     }
+
+    pub(super) fn has_free_slot(&self) -> bool {
+        self.active < self.concurrency
+    }
+
+    /// Returns the next item to enter, unless it must wait for the one before it.
+    fn next_item(&mut self) -> Option<StepCursor> {
+        // With one slot, the author asks for the items strictly one after another.
+        if self.concurrency == 1 && self.stalled > 0 {
+            return None;
+        }
+        let index = self.remaining.next()?;
+        Some(self.cursor.with_item(index))
+    }
 }
 
 impl Machine {
@@ -59,17 +81,27 @@ impl Machine {
         } else {
             let items = self.evaluate_items(cursor, for_each)?;
             item_count = items.len();
+            let kept = self.kept_items(cursor, &items)?;
             self.record(&cursor.path, Fact::LoopStarted { items });
+            for (path, fact) in kept {
+                self.record(&path, fact);
+            }
         }
 
-        self.advance_loop(LoopProgress {
+        let items = self.state.items(&cursor.path).unwrap_or_default();
+        let progress = LoopProgress {
             cursor: cursor.clone(),
             remaining: 0..item_count,
             concurrency: for_each.concurrency,
-            running: 0,
+            active: 0,
+            stalled: 0,
+            woken: VecDeque::new(),
+            list_change: self.ledger.compare_list(&cursor.path, items),
             failed_item,
             has_hit_size_limit: false,
-        });
+        };
+        self.loops.insert(cursor.path.clone(), progress);
+        self.advance_loop(&cursor.path);
         Ok(())
     }
 
@@ -78,6 +110,12 @@ impl Machine {
         cursor: &StepCursor,
         for_each: &ForEach,
     ) -> Result<Vec<Value>, Failure> {
+        if let Some(carried) = self.state.carried_loops.get(&cursor.path)
+            && let Some(list) = &carried.list
+        {
+            return Ok(list.clone());
+        }
+
         let list = for_each.list.evaluate(&cursor.scope(&self.state))?;
         let Value::Array(items) = list else {
             let message = format!("`for_each` needs a list, not {}", json::brief(&list));
@@ -103,17 +141,19 @@ impl Machine {
     }
 
     pub(super) fn on_item_settled(&mut self, item: &StepCursor, index: usize) {
-        let Some(mut progress) = self.loops.remove(&item.step_path()) else {
+        let path = item.step_path();
+        let is_too_large = self.is_too_large();
+        let Some(progress) = self.loops.get_mut(&path) else {
             return;
         };
-        progress.running -= 1;
+        progress.active -= 1;
 
         // The size limit is the reason to report, even if an earlier item has failed too.
         if !progress.has_hit_size_limit
             && let Some(task) = self.state.task(&item.path)
             && let Some(failure) = &task.failure
         {
-            progress.has_hit_size_limit = !task.tolerated && self.is_too_large();
+            progress.has_hit_size_limit = !task.tolerated && is_too_large;
             let is_earliest = match &progress.failed_item {
                 Some(earliest) => index < earliest.index,
                 None => true,
@@ -123,22 +163,40 @@ impl Machine {
                 progress.failed_item = Some(FailedItem { index, failure });
             }
         }
-        self.advance_loop(progress);
+        self.advance_loop(&path);
     }
 
-    /// Enters as many items as there is room for, or ends the step if none is left.
-    fn advance_loop(&mut self, mut progress: LoopProgress) {
-        while progress.running < progress.concurrency
-            && let Some(index) = progress.remaining.next()
+    /// Fills the loop's free slots, or ends the step if no item is left.
+    pub(super) fn advance_loop(&mut self, path: &Path) {
+        while let Some(progress) = self.loops.get_mut(path)
+            && progress.has_free_slot()
         {
-            progress.running += 1;
-            let item = progress.cursor.with_item(index);
-            self.queue.push_back(WorkItem::Enter(item));
+            if let Some(woken) = progress.woken.pop_front() {
+                self.wake(woken);
+            } else if let Some(item) = progress.next_item() {
+                progress.active += 1;
+                self.queue.push_back(WorkItem::Enter(item));
+            } else {
+                break;
+            }
         }
 
-        if progress.running > 0 {
-            self.loops.insert(progress.cursor.path.clone(), progress);
-        } else if let Some(failure) = progress.fatal_failure().cloned() {
+        let Some(progress) = self.loops.get(path) else {
+            return;
+        };
+        if progress.active > 0 {
+            return;
+        }
+        if progress.stalled > 0 {
+            let step = progress.cursor.clone();
+            self.stall(&step);
+        } else if let Some(progress) = self.loops.remove(path) {
+            self.end_loop(progress);
+        }
+    }
+
+    fn end_loop(&mut self, progress: LoopProgress) {
+        if let Some(failure) = progress.fatal_failure().cloned() {
             self.fail(progress.cursor, failure);
         } else {
             let failure = progress.failed_item.map(|item| item.failure);

@@ -60,18 +60,28 @@ pub(crate) fn refused_inside(state: &RunState, step: &Step, path: &Path) -> Opti
         return None;
     }
 
-    for mut child_path in item_paths(step, task, path) {
-        // The last round is the one whose output stands.
-        if step.options.repeat.is_some() {
-            child_path = last_round(state, &child_path);
-        }
-        if let Some(approval) =
-            first_missing_approval(state, child, &child_path, &child.unreported_gates)
-        {
-            return Some(approval);
-        }
+    let parts = item_paths(step, task, path);
+    parts
+        .iter()
+        .find_map(|part| refused_in_part(state, step, part))
+}
+
+/// Like [`refused_inside`], for one item or one round of a step.
+pub(crate) fn refused_in_part(state: &RunState, step: &Step, path: &Path) -> Option<Path> {
+    let Action::Workflow(child) = &step.action else {
+        return None;
+    };
+    if let Some(task) = state.task(path)
+        && task.refused_inside.is_some()
+    {
+        return task.refused_inside.clone();
     }
-    None
+
+    // The last round is the one whose output stands.
+    if step.options.repeat.is_some() && state.task(&path.round(1)).is_some() {
+        return refused_in_part(state, step, &last_round(state, path));
+    }
+    first_missing_approval(state, child, path, &child.unreported_gates)
 }
 
 /// Returns the path of each item of a step that has ended, or its own path if it does not loop.

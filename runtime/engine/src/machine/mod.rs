@@ -33,7 +33,8 @@
 //!
 //! - **The interface** is in this file, with the signals and effects in `protocol`.
 //! - **The walk** is in `walk`, and positions in the plan are in `cursor`.
-//! - **The levels of the tree** are `workflow`, `for_each`, `repeat` and `attempt`.
+//! - **The levels of the tree** are `workflow`, `for_each`, `repeat` and `attempt`. `slots` lets
+//!   an item that waits make room for another, and `kept_items` takes items over in a fork.
 //! - **A skill** is chosen in `route` and `rollout`, and `skill` runs its loop. `turn` asks the
 //!   model, with the help of `guidance` and `budget`, and `reply` validates what it says.
 //! - **A call** gets its arguments in `proposal`, is authorized in `policy`, is sent in `call`, and
@@ -44,6 +45,7 @@
 //! A new kind of step is a new arm in [`Machine::proceed`]. `approval` is the smallest example.
 
 mod approval;
+mod assertion;
 mod attempt;
 mod budget;
 mod call;
@@ -54,6 +56,7 @@ mod file_text;
 mod for_each;
 pub(crate) mod gates;
 mod guidance;
+mod kept_items;
 mod other_skills;
 mod policy;
 mod proposal;
@@ -63,6 +66,7 @@ mod reply;
 mod rollout;
 mod route;
 mod skill;
+mod slots;
 mod turn;
 mod wait;
 mod walk;
@@ -71,7 +75,7 @@ mod workflow;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde_json::Value;
 use stipule_contracts::Digest;
 use stipule_plan::Plan;
@@ -110,6 +114,8 @@ pub struct Machine {
     in_flight: HashMap<Path, StepCursor>,
     /// The work that has an open wait. It needs no driver.
     suspended: HashMap<Path, StepCursor>,
+    /// The work, at every level, of which all that is left waits.
+    stalled: HashSet<Path>,
 
     /// What adapters have made of the arguments of calls that are about to be proposed.
     resolved_args: HashMap<Path, Result<Value, CallError>>,
@@ -141,6 +147,7 @@ impl Machine {
             loops: HashMap::default(),
             in_flight: HashMap::default(),
             suspended: HashMap::default(),
+            stalled: HashSet::default(),
             resolved_args: HashMap::default(),
             awaited_texts: HashMap::default(),
             reservations: Reservations::default(),

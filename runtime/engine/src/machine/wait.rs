@@ -96,14 +96,14 @@ impl Machine {
             self.transition.effects.push(Effect::Wake { path, at });
         }
         self.suspended.insert(path.clone(), cursor.clone());
+        self.stall(cursor);
     }
 
     /// Enters suspended work again. A machine without a plan has none, and leaves that to the run's
     /// next driver.
     pub(super) fn resume_suspended(&mut self, path: &Path) {
         if let Some(cursor) = self.suspended.remove(path) {
-            self.renew_caller_deadlines(&cursor);
-            self.queue.push_back(WorkItem::Enter(cursor));
+            self.wake(cursor);
         }
     }
 }
@@ -187,7 +187,9 @@ impl Machine {
                     failure,
                     tolerated: false,
                 };
-                self.settle(cursor, failed);
+                // The failure may lead to a retry or to later steps, and those need a slot.
+                self.record(&cursor.path, failed);
+                self.wake(cursor);
             }
             self.run_queue();
         }

@@ -19,6 +19,8 @@ pub(super) struct WorkflowProgress {
     unmet_needs: Vec<usize>,
     /// How many steps have been entered, and have not settled.
     running: usize,
+    /// How many of those only wait.
+    pub stalled: usize,
     failure: Option<Failure>,
     /// When the step that runs this workflow runs out of time.
     deadline: Option<Timestamp>,
@@ -28,6 +30,11 @@ impl WorkflowProgress {
     /// Returns the first failure that was not tolerated. Once there is one, no new step starts.
     pub(super) fn failure(&self) -> Option<&Failure> {
         self.failure.as_ref()
+    }
+
+    /// Returns whether every step that has been entered, and has not settled, only waits.
+    pub(super) fn is_stalled(&self) -> bool {
+        self.stalled == self.running
     }
 
     /// Counts a step as running, and returns the work item that enters it.
@@ -68,6 +75,7 @@ impl Machine {
             frame: Arc::clone(&frame),
             unmet_needs: steps.values().map(|step| step.needs.len()).collect(),
             running: 0,
+            stalled: 0,
             failure: self.recorded_failure(&frame),
             deadline: frame.caller.as_ref().and_then(|caller| caller.deadline),
         };
@@ -129,9 +137,9 @@ impl Machine {
             }
         }
 
-        if progress.running == 0
-            && let Some(progress) = self.workflows.remove(workflow_path)
-        {
+        if progress.running > 0 {
+            self.stall_caller_if_idle(cursor);
+        } else if let Some(progress) = self.workflows.remove(workflow_path) {
             self.finish_workflow(progress);
         }
     }

@@ -6,5 +6,5 @@ mod run;
 mod timeline;
 
 pub use self::decision::{Decision, ModelUsed, OtherSkill, SkillUsed, TurnTaken, UsedAs};
-pub use self::run::{Run, StepResult};
+pub use self::run::{FailedItems, Run, StepResult};
 pub use self::timeline::{Span, SpanListener, SpanWork, Timeline};

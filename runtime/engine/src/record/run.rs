@@ -6,6 +6,7 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 use stipule_contracts::Digest;
 
+use crate::event::ItemError;
 use crate::guidance::Language;
 use crate::{Failure, Path, RunId, RunState, Status, Timestamp, Usage, Wait};
 
@@ -41,6 +42,8 @@ pub struct Run {
     pub error: Option<Failure>,
     /// The result of each top-level step, by its name.
     pub steps: IndexMap<String, StepResult>,
+    /// The loops that have failed items, including those inside child workflows.
+    pub failed_items: Vec<FailedItems>,
     /// The requests that a person has yet to answer.
     pub waiting: Vec<Wait>,
     /// What the run has spent on models.
@@ -66,9 +69,23 @@ pub struct StepResult {
     pub output: Value,
     /// Why the step failed.
     pub error: Option<Failure>,
+    /// The items that have failed, if the step is a loop that has started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub errors: Option<Vec<ItemError>>,
     /// The approval that was not given, if that is why the step was skipped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_back_by: Option<Path>,
+}
+
+/// How many items of one loop have failed.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct FailedItems {
+    /// The step that loops.
+    pub step: Path,
+    /// The number of its items that have failed.
+    pub failed: usize,
+    /// The number of all its items.
+    pub total: usize,
 }
 
 impl Run {
@@ -89,6 +106,15 @@ impl Run {
             }
         }
 
+        let mut failed_items = Vec::new();
+        for (step, summary) in state.loops_with_failures() {
+            failed_items.push(FailedItems {
+                step: step.clone(),
+                failed: summary.errors.len(),
+                total: summary.total,
+            });
+        }
+
         let result = StepResult::of(state, &Path::root(), run_status);
         Self {
             id: header.id.clone(),
@@ -105,6 +131,7 @@ impl Run {
             output: result.output,
             error: result.error,
             steps,
+            failed_items,
             waiting: state.waits().cloned().collect(),
             usage: state.usage(&Path::root()),
             usage_by_step,
@@ -121,6 +148,7 @@ impl StepResult {
                 status: Status::Pending,
                 output: Value::Null,
                 error: None,
+                errors: None,
                 held_back_by: None,
             };
         };
@@ -140,6 +168,9 @@ impl StepResult {
             status,
             output: task.output.clone(),
             error: task.failure.clone(),
+            errors: state
+                .loop_summary(path)
+                .map(|summary| summary.into_owned().errors),
             held_back_by: task.held_back_by.clone(),
         }
     }

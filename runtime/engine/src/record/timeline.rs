@@ -225,7 +225,11 @@ impl<L: SpanListener> Update<'_, L> {
             // This comes before the time moves on, so those spans end with the last event of the
             // driver that had them.
             Fact::Resumed { .. } => self.close_interrupted_leaves(),
-            Fact::Kept { .. } | Fact::Forked(_) | Fact::EventReceived(_) | Fact::Stopped => return,
+            Fact::Kept { .. }
+            | Fact::ItemsCarried { .. }
+            | Fact::Forked(_)
+            | Fact::EventReceived(_)
+            | Fact::Stopped => return,
             _ => {}
         }
         self.timeline.now = event.at;

@@ -6,6 +6,7 @@
 mod activity;
 mod call;
 mod counts;
+mod loops;
 mod mailbox;
 pub(crate) mod size;
 mod task;
@@ -13,7 +14,7 @@ mod waits;
 
 use std::collections::{BTreeSet, HashMap};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use stipule_plan::built_in::LANGUAGE_SKILLS;
 use stipule_rollout::Assignment;
 
@@ -27,7 +28,8 @@ pub(crate) use self::waits::Awaited;
 use self::waits::Waits;
 pub use self::waits::{HeldCall, Wait};
 use crate::event::{
-    Answer, AssignmentKey, CallEnding, Event, FIRST_RELEASE, Fact, RunHeader, SkillPin, StepKind,
+    Answer, AssignmentKey, CallEnding, CarriedLoop, Event, FIRST_RELEASE, Fact, RunHeader,
+    SkillPin, StepKind,
 };
 use crate::files::HeldFiles;
 use crate::guidance::Language;
@@ -46,6 +48,11 @@ pub struct RunState {
     pub language: Option<Language>,
     /// The runs that have been forked from this one.
     pub forks: Vec<RunId>,
+    /// The value of `run` in expressions.
+    pub(crate) run_variable: Value,
+    /// The items that a fork brings from its parent, by the path of their loop. An entry is emptied
+    /// when its loop starts.
+    pub(crate) carried_loops: HashMap<Path, CarriedLoop>,
     /// Roughly how many bytes of data the log holds.
     pub(crate) size: usize,
     /// How often a driver has taken the run over since it last made progress.
@@ -144,6 +151,11 @@ impl RunState {
         self.tasks.get(path)
     }
 
+    /// Returns all the work that has started, in no order.
+    pub(crate) fn tasks(&self) -> impl Iterator<Item = (&Path, &Task)> {
+        self.tasks.iter()
+    }
+
     /// Returns the failure of the work at `path`, whether or not the run tolerates it.
     pub(crate) fn failure(&self, path: &Path) -> Option<&Failure> {
         self.task(path)?.failure.as_ref()
@@ -187,6 +199,8 @@ impl RunState {
             is_first_release: header.is_of_first_release(),
             size: size::of_value(&header.input),
             files: HeldFiles::of(&header.files),
+            run_variable: json!({"id": header.id, "started_at": started_at}),
+            carried_loops: HashMap::new(),
             header,
             started_at,
             ended_at: None,
@@ -350,6 +364,10 @@ impl RunState {
             Fact::RetryScheduled { .. } if self.runs_child_workflow(path) => {
                 self.reopen_failed_work(path);
             }
+            Fact::ItemsCarried { step, carried } => {
+                self.carried_loops.insert(step.clone(), (**carried).clone());
+            }
+            Fact::LoopStarted { .. } => self.start_loop(path),
             Fact::LoopEnded { failure } => self.end_loop(path, failure.clone()),
             Fact::CallAllowed { .. } | Fact::WaitAnswered(_) | Fact::CallEnded(_) => {
                 self.apply_call_to_run(path, fact);
@@ -395,26 +413,6 @@ impl RunState {
                 task.status = Status::Cancelled;
             }
         }
-    }
-
-    /// Replaces the tasks of a loop's items with the list of their outputs.
-    fn end_loop(&mut self, path: &Path, failure: Option<Failure>) {
-        let item_count = self.items(path).unwrap_or_default().len();
-        let mut outputs = Vec::with_capacity(item_count);
-        for index in 0..item_count {
-            let item = self.tasks.remove(&path.item(index)).unwrap_or_default();
-            outputs.push(item.output);
-        }
-
-        let status = match failure {
-            Some(_) => Status::Failed,
-            None => Status::Succeeded,
-        };
-        if failure.is_some() {
-            self.failed_paths.insert(path.clone());
-        }
-        let task = self.tasks.entry(path.clone()).or_default();
-        task.finish(status, outputs.into(), failure);
     }
 
     /// Gives a new attempt to the failed work at `root` and below it.

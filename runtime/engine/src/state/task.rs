@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::activity::Activity;
 use super::call::CallRecord;
-use crate::event::Fact;
+use crate::event::{Fact, LoopSummary};
 use crate::{Failure, Path, Status, Usage};
 
 /// The state of the work at one path.
@@ -24,6 +24,8 @@ pub(crate) struct Task {
     pub usage: Usage,
     /// The items of a `for_each` that is in progress.
     pub items: Option<Vec<Value>>,
+    /// What became of the items of a `for_each` that has ended for good.
+    pub summary: Option<Box<LoopSummary>>,
     /// The task's attempts. They are dropped when it succeeds, to save memory.
     pub activity: Option<Box<Activity>>,
 }
@@ -51,10 +53,14 @@ impl Task {
                 failure,
                 held_back_by,
                 refused_inside,
+                details,
             } => {
                 self.finish(*status, output.clone(), failure.clone());
                 self.held_back_by.clone_from(held_back_by);
                 self.refused_inside.clone_from(refused_inside);
+                if let Some(details) = details {
+                    self.summary = details.summary.clone().map(Box::new);
+                }
             }
             Fact::Skipped => self.status = Status::Skipped,
             Fact::HeldBack(approval) => {

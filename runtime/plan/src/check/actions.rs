@@ -13,7 +13,7 @@ use super::edge::{Reader, Supplied};
 use crate::expression::{Formula, TypeEnv};
 use crate::policy::{Approval, Contract, Grant};
 use crate::workflow::{Task, WrittenStep, pinned_arguments};
-use crate::{Action, SkillCall};
+use crate::{Action, Assertion, SkillCall};
 
 impl Checker<'_> {
     /// Returns what a step does and the type of its result, unless a mistake leaves those unknown.
@@ -24,6 +24,7 @@ impl Checker<'_> {
     ) -> Option<(Action, Type)> {
         let (action, result) = match step.task.as_ref()? {
             Task::Value => self.check_value(step, env),
+            Task::Assert(assertion) => self.check_assertion(assertion, step, env),
             Task::Approval(approval) => self.check_approval(approval, step, env),
             Task::Skill(reference, mention) => {
                 let call = self.skill_call(reference, mention, step, self.report);
@@ -55,6 +56,22 @@ impl Checker<'_> {
     fn check_value(&self, step: &WrittenStep, env: &TypeEnv<'_>) -> (Action, Type) {
         let env = with_previous(step, env, &Type::unknown());
         (Action::Value, self.check_edge(&step.input, None, &env))
+    }
+
+    fn check_assertion(
+        &self,
+        assertion: &Assertion,
+        step: &WrittenStep,
+        env: &TypeEnv<'_>,
+    ) -> (Action, Type) {
+        let result = Type::constant(true);
+        let env = with_previous(step, env, &result);
+
+        assertion.condition.type_of(&env, self.report);
+        if let Some(message) = &assertion.message {
+            message.type_of(&env.unless(&assertion.condition), self.report);
+        }
+        (Action::Assert(Box::new(assertion.clone())), result)
     }
 
     fn check_approval(
@@ -211,7 +228,11 @@ impl Checker<'_> {
         }
 
         match task {
-            Task::Value | Task::Approval(_) | Task::LanguageSkills | Task::Prompt(_) => false,
+            Task::Value
+            | Task::Assert(_)
+            | Task::Approval(_)
+            | Task::LanguageSkills
+            | Task::Prompt(_) => false,
             Task::Call(name, _) => self.is_write(name),
             Task::Route { max_risk, .. } => *max_risk > Risk::ReadOnly,
             Task::Workflow(..) => true,

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::Value;
-use stipule_contracts::types::Type;
+use stipule_contracts::schema::Kinds;
+use stipule_contracts::types::{Keywords, Type, Variant};
 use stipule_source::{Code, Diagnostic, Report, Span};
 
 use super::approvals::Approvals;
+use super::assertions::Assertions;
 use super::context::{Context, Mode};
 use super::dependencies::Dependencies;
 use super::edge::Reader;
@@ -35,8 +37,10 @@ pub(super) struct Checker<'a> {
 /// What the steps that have been checked so far mean for those that come after them.
 struct Progress<'a> {
     input: Type,
+    run: Type,
     step_types: StepTypes<'a>,
     approvals: Approvals<'a>,
+    assertions: Assertions<'a>,
     /// Whether the whole workflow is called downstream of the `language_skills` step.
     starts_after_language: bool,
     /// For each step, whether the steps that need it are downstream of that step.
@@ -83,8 +87,10 @@ impl<'a> Checker<'a> {
         let dependencies = Dependencies::of(workflow, self.report);
         let mut progress = Progress {
             input: input_type(workflow),
+            run: run_type(),
             step_types: StepTypes::new(),
             approvals: Approvals::new(workflow),
+            assertions: Assertions::new(workflow),
             starts_after_language: self.follows_language,
             passes_language: vec![false; workflow.steps.len()],
         };
@@ -96,7 +102,9 @@ impl<'a> Checker<'a> {
         }
 
         self.check_rollout_key(&progress.input);
-        let result = self.check_output(&progress.env());
+        let mut env = progress.env();
+        progress.assertions.apply_all(&mut env);
+        let result = self.check_output(&env);
         if let Some(span) = &workflow.keys.budget {
             self.check_prices(workflow.budget, &self.uses.models, span);
         }
@@ -130,7 +138,9 @@ impl<'a> Checker<'a> {
             progress.starts_after_language || needs.any(|need| progress.passes_language[need]);
         let earlier_language_steps = self.uses.language_steps;
 
+        progress.assertions.enter(index, dependencies);
         let (step, step_type) = self.check_step(index, gates, progress);
+        progress.assertions.leave(index, workflow);
 
         self.check_language_steps(written, earlier_language_steps);
         let resolves_language = self.uses.language_steps > earlier_language_steps;
@@ -167,9 +177,12 @@ impl<'a> Checker<'a> {
             gate_names.push(name);
         }
 
+        progress.assertions.apply_upstream(index, &mut env);
         if let Some(when) = &options.when {
             when.type_of(&env, self.report);
             env = env.when(when);
+            // The condition may show that further assertions have succeeded.
+            progress.assertions.apply_upstream(index, &mut env);
         }
 
         let mut items = None;
@@ -304,7 +317,9 @@ impl<'a> Checker<'a> {
 impl Progress<'_> {
     /// Returns the names that every expression of the workflow can read.
     fn env(&self) -> TypeEnv<'_> {
-        TypeEnv::of_steps(&self.step_types).with("input", self.input.clone())
+        TypeEnv::of_steps(&self.step_types)
+            .with("input", self.input.clone())
+            .with("run", self.run.clone())
     }
 }
 
@@ -319,6 +334,15 @@ pub(super) fn with_previous<'e>(
     } else {
         env.clone()
     }
+}
+
+fn run_type() -> Type {
+    let date_time = Keywords::default().with("format", "date-time");
+    let started_at = Variant::Scalar(Kinds::STRING, date_time).into();
+    Type::record([
+        ("id", Type::scalar(Kinds::STRING)),
+        ("started_at", started_at),
+    ])
 }
 
 fn input_type(workflow: &Workflow) -> Type {

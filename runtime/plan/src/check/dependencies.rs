@@ -8,7 +8,7 @@ use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 use stipule_source::{Code, Diagnostic, Report, Span, json};
 
-use crate::expression::Expression;
+use crate::expression::{Expression, StepPart};
 use crate::workflow::Task;
 use crate::{Step, Workflow};
 
@@ -101,14 +101,20 @@ impl Dependencies {
             return Vec::new();
         }
 
+        // An assertion makes no decision either, but a repair asks which decisions it has judged.
+        let is_transparent = |step: usize| {
+            is_value(step) || matches!(workflow.steps[step].task, Some(Task::Assert(_)))
+        };
         let mut seen = BTreeSet::new();
         let mut pending: Vec<usize> = self.reads[step].iter().copied().collect();
         while let Some(read) = pending.pop() {
-            if seen.insert(read) && is_value(read) {
+            if seen.insert(read) && is_transparent(read) {
                 pending.extend(&self.reads[read]);
             }
         }
-        seen.into_iter().filter(|&read| !is_value(read)).collect()
+        seen.into_iter()
+            .filter(|&read| !is_transparent(read))
+            .collect()
     }
 
     /// Returns the strongly connected components, with those that are needed first.
@@ -157,11 +163,21 @@ impl Dependencies {
 }
 
 fn steps_read_by(expressions: Vec<&Expression>, workflow: &Workflow, report: &Report) -> Vec<Need> {
-    expressions
-        .into_iter()
-        .flat_map(Expression::step_reads)
-        .filter_map(|read| find_step(read.step, read.span, workflow, report))
-        .collect()
+    let mut needs = Vec::new();
+    for read in expressions.into_iter().flat_map(Expression::step_reads) {
+        let Some(need) = find_step(read.step, read.span, workflow, report) else {
+            continue;
+        };
+
+        let is_loop = workflow.steps[need.step].options.for_each.is_some();
+        if read.part == StepPart::Errors && !is_loop {
+            let message = format!("`{}` has no `for_each`, so it has no `errors`", read.step);
+            let help = format!("did you mean `steps.{}.error`?", read.step);
+            report.add(Diagnostic::error(Code::UnknownName, message, &need.span).help(help));
+        }
+        needs.push(need);
+    }
+    needs
 }
 
 fn find_step(name: &str, span: Span, workflow: &Workflow, report: &Report) -> Option<Need> {

@@ -1,10 +1,22 @@
 //! How a step can end, as the steps after it see it.
 
+use std::sync::LazyLock;
+
 use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::{List, Type};
 
 use crate::expression::{StepStatus, StepType};
 use crate::{OnError, Options};
+
+/// The type of `steps.NAME.errors`. A loop can fail before it has any item, so even the list of a
+/// failed loop may be empty.
+static ITEM_ERRORS: LazyLock<Type> = LazyLock::new(|| {
+    let any_length = (0, None);
+    let text = Type::scalar(Kinds::STRING);
+    let index = Type::position_in(&List::of(text.clone(), any_length));
+    let error = Type::record([("index", index), ("kind", text.clone()), ("message", text)]);
+    Type::list(List::of(error, any_length))
+});
 
 /// Returns the endings of a step. `result` is the type of one run of its action, and `items` is
 /// what it loops over.
@@ -59,6 +71,7 @@ fn ending(status: StepStatus, output: Type, error: Type) -> Type {
         ("status", Type::constant(status.name())),
         ("output", output),
         ("error", error),
+        ("errors", ITEM_ERRORS.clone()),
     ])
 }
 

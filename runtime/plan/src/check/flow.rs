@@ -187,7 +187,7 @@ impl<'a> Flow<'a, '_> {
             ..Outcome::default()
         };
         match &step.action {
-            Action::Value => {}
+            Action::Value | Action::Assert(_) => {}
             Action::Approval(_) => {
                 outcome.output = Taint::default();
                 outcome.approved = position.earlier.clone();
@@ -313,6 +313,10 @@ fn position_of(step: &Step, start: &Position, outcomes: &[Outcome<'_>]) -> Posit
 /// it.
 fn data_expressions(step: &Step) -> Vec<&Expression> {
     let mut expressions = step.input.expressions();
+    // Later steps can read the error of an assertion, which may quote any of its values.
+    if let Action::Assert(assertion) = &step.action {
+        expressions.extend(assertion.expressions());
+    }
     if let Some(for_each) = &step.options.for_each {
         expressions.extend(for_each.list.expressions());
     }

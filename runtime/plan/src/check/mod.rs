@@ -6,6 +6,7 @@
 
 mod actions;
 mod approvals;
+mod assertions;
 mod bind;
 mod checker;
 mod children;

@@ -21,6 +21,11 @@ impl Expression {
         self.root.mentions(name)
     }
 
+    /// Returns the name of each step that it reads.
+    pub fn steps_read(&self) -> impl Iterator<Item = &str> {
+        self.step_reads().into_iter().map(|read| read.step)
+    }
+
     /// Returns the `NAME` of each `ROOT.NAME`, and whether it is required because it has no
     /// `default`. It is an error to use `root` in any other way.
     pub fn members(&self, root: &str) -> Read<Vec<(String, bool)>> {
@@ -119,6 +124,9 @@ pub(super) fn unknown_name(name: &str, span: &Span, known: &[&str]) -> Diagnosti
         "item" | "index" if is_in_workflow => {
             "`item` and `index` are available only in the `with` or `value` of a step with \
              `for_each`; to skip items, filter the list with `selectattr`"
+        }
+        "run" => {
+            "`run` is available only in a workflow's steps and its `output`; pass it on in `with`"
         }
         "previous" | "output" if is_in_workflow => {
             "`previous` is available only in a step with `repeat`, and `output` only in that \

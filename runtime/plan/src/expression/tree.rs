@@ -108,6 +108,8 @@ pub enum StepPart {
     Output,
     /// Why it failed.
     Error,
+    /// Which items of its loop failed, and why.
+    Errors,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -269,7 +271,7 @@ impl Loop {
 
 impl StepPart {
     /// Every part of a step.
-    pub const ALL: [Self; 3] = [Self::Status, Self::Output, Self::Error];
+    pub const ALL: [Self; 4] = [Self::Status, Self::Output, Self::Error, Self::Errors];
 
     /// Returns the name by which an expression reads it.
     pub fn name(self) -> &'static str {
@@ -277,6 +279,7 @@ impl StepPart {
             Self::Status => "status",
             Self::Output => "output",
             Self::Error => "error",
+            Self::Errors => "errors",
         }
     }
 }

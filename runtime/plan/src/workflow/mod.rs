@@ -1,5 +1,6 @@
 //! A workflow as its file gives it, before names are resolved.
 
+mod assertion;
 mod built_in;
 mod options;
 mod step;
@@ -14,6 +15,7 @@ use stipule_contracts::{Digest, Schema};
 use stipule_source::yaml::{Entry, Fields, Node, Read};
 use stipule_source::{Report, Span};
 
+pub use self::assertion::Assertion;
 pub use self::options::{Budget, ForEach, OnError, Options, Repeat, Retry};
 pub use self::step::Scope;
 pub(crate) use self::step::{Task, TaskKind, WrittenPrompt, WrittenStep, pinned_arguments};

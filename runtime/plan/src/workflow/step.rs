@@ -6,6 +6,7 @@ use stipule_contracts::{Risk, Schema, SkillRef};
 use stipule_source::yaml::{Entry, Fields, Kind, Node, Read};
 use stipule_source::{Code, Diagnostic, Report, Span};
 
+use super::assertion::Assertion;
 use super::options::{Options, Retry};
 use super::read_formula;
 use crate::ModelOptions;
@@ -37,6 +38,7 @@ pub(crate) enum Task {
     Skill(SkillRef, Span),
     Call(String, Span),
     Value,
+    Assert(Box<Assertion>),
     Approval(Approval),
     Workflow(String, Span),
     Route { among: Pattern, max_risk: Risk },
@@ -50,6 +52,7 @@ pub(crate) enum TaskKind {
     Skill,
     Call,
     Value,
+    Assert,
     Approval,
     Workflow,
     Route,
@@ -71,10 +74,11 @@ pub(crate) struct WrittenPrompt {
 pub type Scope = IndexMap<String, (Span, Formula)>;
 
 impl TaskKind {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Skill,
         Self::Call,
         Self::Value,
+        Self::Assert,
         Self::Approval,
         Self::Workflow,
         Self::Route,
@@ -87,6 +91,7 @@ impl TaskKind {
             Self::Skill => "skill",
             Self::Call => "call",
             Self::Value => "value",
+            Self::Assert => "assert",
             Self::Approval => "approval",
             Self::Workflow => "workflow",
             Self::Route => "route",
@@ -136,6 +141,7 @@ impl Task {
             Self::Skill(..) => TaskKind::Skill,
             Self::Call(..) => TaskKind::Call,
             Self::Value => TaskKind::Value,
+            Self::Assert(_) => TaskKind::Assert,
             Self::Approval(_) => TaskKind::Approval,
             Self::Workflow(..) => TaskKind::Workflow,
             Self::Route { .. } => TaskKind::Route,
@@ -254,6 +260,10 @@ impl WrittenStep {
                 self.input = Formula::read(node, report);
                 self.task = Some(Task::LanguageSkills);
             }
+            TaskKind::Assert => {
+                let assertion = Assertion::read(node, fields);
+                self.task = assertion.map(|assertion| Task::Assert(Box::new(assertion)));
+            }
             TaskKind::Approval => self.read_approval(node, fields),
             TaskKind::Route => self.task = read_route(node, report),
             TaskKind::Prompt => {
@@ -301,6 +311,9 @@ impl WrittenStep {
             expressions.extend(for_each.list.expressions());
         }
         expressions.extend(self.input.expressions());
+        if let Some(Task::Assert(assertion)) = &self.task {
+            expressions.extend(assertion.expressions());
+        }
         if let Some(specialization) = &self.specialization {
             expressions.extend(specialization.expressions());
         }

@@ -75,6 +75,7 @@ fn kind_of(fact: &Fact) -> &'static str {
         Fact::Forked(_) => "forked",
         Fact::Skipped | Fact::HeldBack(_) => "skipped",
         Fact::Kept { .. } => "kept",
+        Fact::ItemsCarried { .. } => "items_carried",
         Fact::Prompted(_) => "prompted",
         Fact::FilesAdded(_) => "files_added",
         Fact::SkillUsed(_) => "skill_used",

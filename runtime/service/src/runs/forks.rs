@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use stipule_engine::event::RunHeader;
 use stipule_engine::record::{Run, SkillUsed};
-use stipule_engine::{Ledger, RunId, RunTemplate, Status};
+use stipule_engine::{Inheritance, Ledger, RunId, RunTemplate, Status};
 use stipule_plan::{OnError, Plan};
 use stipule_source::json;
 use stipule_workspace::{Error, RegistrySnapshot, Remedy, Result, VersionChoice};
@@ -27,11 +27,20 @@ pub struct Forks {
     pub(crate) restorer: Restorer,
 }
 
+/// What a fork runs again, together with the steps downstream of it.
+#[derive(Clone, Debug)]
+pub enum ForkStart {
+    /// It runs the top-level step with this name.
+    Step(String),
+    /// It runs the failed items of every loop.
+    FailedItems,
+}
+
 /// Where a fork starts, and how it differs from its parent.
 #[derive(Clone, Debug)]
 pub struct ForkOptions {
-    /// The first step to run again.
-    pub from: String,
+    /// The first work to run again.
+    pub start: ForkStart,
     /// Lets the fork make writes again that its family has made already.
     pub repeat_writes: bool,
     /// The model, the versions and the claim. Whatever is not set is inherited.
@@ -39,7 +48,7 @@ pub struct ForkOptions {
 }
 
 impl Forks {
-    /// Starts a new run that keeps each result of `parent` that is not downstream of a step.
+    /// Starts a new run that keeps each result of `parent` that is not downstream of its start.
     pub async fn fork(
         &self,
         parent: &RunId,
@@ -57,7 +66,16 @@ impl Forks {
         let (state, events) = store.history(parent).await?;
 
         let bound = self.bind(&state.header, &options.run).await?;
-        let kept = kept_steps(&bound.plan, &parent_run, &options.from)?;
+        let inheritance = match &options.start {
+            ForkStart::Step(from) => {
+                let kept = kept_steps(&bound.plan, &parent_run, from)?;
+                Inheritance::of_steps(&bound.plan, &state, &events, &kept)
+            }
+            ForkStart::FailedItems => {
+                Inheritance::without_failed_items(&bound.plan, &state, &events)
+                    .ok_or_else(|| no_failed_items(&parent_run))?
+            }
+        };
         self.refuse_rolled_back(&bound.plan).await?;
         if !options.repeat_writes {
             let mut ledger = drivers
@@ -67,7 +85,7 @@ impl Forks {
                 .await?
                 .ledger;
             ledger.add(&state, &events);
-            refuse_repeated_writes(&ledger, &kept)?;
+            refuse_repeated_writes(&ledger, &inheritance)?;
         }
 
         // A claim is inherited, so that a fork cannot shake off a rule that bound the original.
@@ -84,11 +102,13 @@ impl Forks {
             .forced
             .extend_from_slice(&options.run.versions.forced);
 
-        let mut fork = template.with_version_choice(&choice).fork(&state, &kept);
+        let mut fork = template
+            .with_version_choice(&choice)
+            .fork(&state, inheritance);
         fork.header.repeats_writes = options.repeat_writes;
         fork.header.traceparent = caller.traceparent();
 
-        tracing::info!(%parent, fork = %fork.header.id, from = options.from, "forking a run");
+        tracing::info!(%parent, fork = %fork.header.id, start = ?options.start, "forking a run");
         self.runs.scheduler.start_fork(fork, bound.clone()).await
     }
 
@@ -148,6 +168,21 @@ fn require_forkable(run: &Run) -> Result<()> {
     Ok(())
 }
 
+fn no_failed_items(run: &Run) -> Error {
+    let error = Error::conflict(format!(
+        "run {} has no failed items, so there is nothing to run again",
+        run.id
+    ));
+
+    let mut steps = run.steps.iter();
+    match steps.find(|(_, step)| step.status == Status::Failed) {
+        Some((name, _)) => error.with_help(format!(
+            "`{name}` failed as a whole; to run it again, fork the run from that step"
+        )),
+        None => error,
+    }
+}
+
 fn require_forced_skills_are_used(parent: &RunHeader, choice: &VersionChoice) -> Result<()> {
     let used: Vec<_> = parent.skills.iter().map(|pin| &pin.id).collect();
     for forced in &choice.forced {
@@ -189,13 +224,13 @@ fn kept_steps<'p>(plan: &'p Plan, parent: &Run, from: &str) -> Result<Vec<&'p st
     Ok(kept)
 }
 
-fn refuse_repeated_writes(ledger: &Ledger, kept: &[&str]) -> Result<()> {
+fn refuse_repeated_writes(ledger: &Ledger, inheritance: &Inheritance) -> Result<()> {
     let mut lines = Vec::new();
     if let Some(run) = &ledger.pruned {
         lines.push(format!("any write of run {run}, which has been pruned"));
     }
     for write in &ledger.writes {
-        if !kept.contains(&write.step.top_step()) {
+        if !inheritance.includes_write(write) {
             lines.push(format!(
                 "`{}` called `{}` with {} in run {}",
                 write.step,

@@ -66,10 +66,10 @@ impl Lowering<'_> {
     }
 }
 
-/// Returns an object with each part of a step.
+/// Returns an object with the parts that every step has.
 fn whole_step(name: &str, range: &Range<usize>) -> Kind {
     let mut entries = Vec::new();
-    for part in StepPart::ALL {
+    for part in [StepPart::Status, StepPart::Output, StepPart::Error] {
         let key = Expr::literal(part.name(), range.clone());
         let value = Expr::new(Kind::Step(name.to_owned(), part), range.clone());
         entries.push((key, value));

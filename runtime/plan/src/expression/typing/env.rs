@@ -18,7 +18,7 @@ pub(crate) type StepTypes<'a> = HashMap<String, StepType<'a>>;
 
 /// How a step can end.
 pub(crate) struct StepType<'a> {
-    /// A union of `{status, output, error}`, tagged by `status`.
+    /// A union of `{status, output, error, errors}`, tagged by `status`.
     pub endings: Type,
     pub when: Option<&'a Expression>,
     /// The names of the approvals whose failure also skips it.
@@ -100,6 +100,16 @@ impl<'a> TypeEnv<'a> {
         env
     }
 
+    /// Learns that a condition holds.
+    pub(crate) fn assume(&mut self, condition: &Expression) {
+        self.learn(&condition.for_checking().root, true);
+    }
+
+    /// Returns what is known where a condition does not hold.
+    pub(crate) fn unless(&self, condition: &Expression) -> Self {
+        self.if_false(&condition.for_checking().root)
+    }
+
     /// Says whether a step is known to have succeeded.
     pub(crate) fn has_succeeded(&self, step: &str) -> bool {
         self.step(step)
@@ -111,11 +121,13 @@ impl<'a> TypeEnv<'a> {
         Some(value_type.clone())
     }
 
-    /// Returns the names that a user can write here.
+    /// Returns the names that a user is likely to mean here.
     pub(super) fn visible_names(&self) -> Vec<&str> {
         let mut names: Vec<_> = self.variables.iter().map(|(name, _)| &**name).collect();
         names.retain(|name| *name != ELEMENT);
         if self.steps.is_some() {
+            // These names also reveal a placeholder, and `{run}` is ordinary text in a workflow.
+            names.retain(|name| *name != "run");
             names.push("steps");
         }
         names
