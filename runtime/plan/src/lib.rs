@@ -14,11 +14,13 @@ pub mod built_in;
 mod check;
 pub mod expression;
 mod graph;
+mod known;
 mod library;
 mod outline;
 mod plan;
 pub mod policy;
 mod prepared;
+mod prompt_parts;
 mod rehearsal;
 mod resolved;
 mod settings;
@@ -27,13 +29,17 @@ mod workflow;
 
 pub use bindings::{Bindings, PinnedSkills, StoredSkill};
 pub use briefing::Briefing;
-pub use check::{Placement, Restored, check};
+pub use check::{Placement, Restored, StepSite, check};
 pub use graph::{Graph, StoredWorkflows};
+pub use known::{KnownFields, KnownValues};
 pub use library::{Library, Prompt};
 pub use outline::{GrantOutline, Outline, SkillOutline, StepOutline};
 pub use plan::{Action, Gate, Plan, Route, Step, Uses};
 pub use prepared::{ContextCall, FOLDER_PLACEHOLDERS, Prepared};
+pub use prompt_parts::{GuidanceSizes, PartKind, PromptPart};
 pub use resolved::{Arm, Resolved, VersionChoice};
 pub use settings::{ModelOptions, ModelProfile, Settings, normalize_feature};
 pub use skill_call::{Guidance, MentionedSkill, ModelId, SkillCall};
-pub use workflow::{Assertion, Budget, ForEach, OnError, Options, Repeat, Retry, Scope, Workflow};
+pub use workflow::{
+    Assertion, Budget, ChatOptions, ForEach, OnError, Options, Repeat, Retry, Scope, Workflow,
+};
