@@ -104,7 +104,7 @@ type Run = RunSummary &
     input: unknown;
     steps: Record<string, StepResult>;
     failed_items: { step: string; failed: number; total: number }[];
-  waiting: Wait[];
+    waiting: Wait[];
     usage: Usage;
     usage_by_step: Record<string, Usage>;
   };
