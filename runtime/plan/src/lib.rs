@@ -41,5 +41,5 @@ pub use resolved::{Arm, Resolved, VersionChoice};
 pub use settings::{ModelOptions, ModelProfile, Settings, normalize_feature};
 pub use skill_call::{Guidance, MentionedSkill, ModelId, SkillCall};
 pub use workflow::{
-    Budget, ChatOptions, ForEach, OnError, Options, Repeat, Retry, Scope, Workflow,
+    Assertion, Budget, ChatOptions, ForEach, OnError, Options, Repeat, Retry, Scope, Workflow,
 };

@@ -131,9 +131,6 @@ impl Machine {
         let is_resend = call.may_have_written();
 
         if !is_resend && let Some(ending) = self.ending_of_repeated_write(cursor, call) {
-            if let CallEnding::Reused(result) = &ending {
-                self.adopt_files_of_relatives(result);
-            }
             self.end_call(&cursor.path, ending);
             return Ok(());
         }
@@ -321,13 +318,8 @@ impl Machine {
     }
 
     pub(super) fn end_call(&mut self, path: &Path, ending: CallEnding) {
-        // A run that takes over a relative's result needs the files in it too.
         if let CallEnding::Reused(result) = &ending {
-            let mut files = self.ledger.files.within(result);
-            files.retain(|file| self.state.files.get(&file.digest).is_none());
-            if !files.is_empty() {
-                self.record(&Path::root(), Fact::FilesAdded(files));
-            }
+            self.adopt_files_of_relatives(result);
         }
         self.record(path, Fact::CallEnded(Box::new(ending)));
     }

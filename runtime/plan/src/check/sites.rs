@@ -143,7 +143,11 @@ impl Search<'_> {
                 among: among.clone(),
                 max_risk: *max_risk,
             },
-            Task::Call(..) | Task::Value | Task::Approval(_) | Task::Prompt(_) => return None,
+            Task::Call(..)
+            | Task::Value
+            | Task::Assert(_)
+            | Task::Approval(_)
+            | Task::Prompt(_) => return None,
         };
 
         let mut scope = Vec::new();
