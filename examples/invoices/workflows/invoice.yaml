@@ -17,7 +17,7 @@ steps:
     with: {path: orders.csv}
   order:
     value: >-
-      ${{ steps.orders.output.text | from_csv
+      ${{ steps.orders.output.text | from_csv(['order_number', 'supplier', 'amount', 'payment_days'])
           | selectattr('order_number', 'equalto', steps.read.output.order_number) | first }}
   order_exists:
     assert: steps.order.output is not none
