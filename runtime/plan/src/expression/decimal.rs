@@ -34,8 +34,8 @@ pub(super) enum Rounding {
 impl Decimal {
     /// Returns a number as it is written, which for a float is the shortest decimal that gives it.
     ///
-    /// A float with more digits than people write has been rounded already, as `1 / 3` has. It keeps
-    /// its binary value, since to round it a second time would make `1 / 3 * 3` less than 1.
+    /// A float with more digits than people write has been rounded already, as `1 / 3` has. It
+    /// keeps its binary value, since to round it a second time would make `1 / 3 * 3` less than 1.
     pub(super) fn of(number: &Number) -> Self {
         if let Some(integer) = number.as_i128() {
             return Self::integer(integer.into());

@@ -1,8 +1,8 @@
 //! Compiling a regular expression, and finding its matches within the limit on work.
 //!
-//! One search takes linear time, but its factor grows with the pattern, and a search for all matches
-//! may read the rest of the text again for each. So a long text is first walked with an automaton
-//! that counts what the search will read.
+//! One search takes linear time, but its factor grows with the pattern, and a search for all
+//! matches may read the rest of the text again for each. So a long text is first walked with an
+//! automaton that counts what the search will read.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -134,8 +134,8 @@ impl Pattern {
         }
     }
 
-    /// Visits the first `limit` matches that do not overlap. As in Python, an empty match may follow
-    /// another match directly.
+    /// Visits the first `limit` matches that do not overlap. As in Python, an empty match may
+    /// follow another match directly.
     pub(super) fn visit_matches(
         &self,
         text: &str,

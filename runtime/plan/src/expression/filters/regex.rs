@@ -123,8 +123,8 @@ fn group_text<'t>(text: &'t str, found: &Captures, group: usize) -> Option<&'t s
     text.get(found.get_group(group)?.range())
 }
 
-/// Reads Python's `\1`, `\g<1>` and `\g<name>`, and the escapes `\\`, `\n`, `\r` and `\t`. Any other
-/// backslash stands for itself.
+/// Reads Python's `\1`, `\g<1>` and `\g<name>`, and the escapes `\\`, `\n`, `\r` and `\t`. Any
+/// other backslash stands for itself.
 fn parse_replacement<'a>(
     mut rest: &'a str,
     pattern: &Pattern,

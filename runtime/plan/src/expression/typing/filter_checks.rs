@@ -155,7 +155,8 @@ impl Typer<'_> {
         call.result()
     }
 
-    /// Checks that the items of `to_csv` are rows, and that they can have the columns that it names.
+    /// Checks that the items of `to_csv` are rows, and that they can have the columns that it
+    /// names.
     fn check_rows(
         &self,
         call: &FilterCall,
