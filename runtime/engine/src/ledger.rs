@@ -22,7 +22,7 @@ pub struct Ledger {
     pub pruned: Option<RunId>,
     /// The number of calls, for limits such as `max_calls`.
     pub(crate) sent: CallCounts,
-    /// The files that those writes have returned.
+    /// The files that the writes have returned.
     pub(crate) files: HeldFiles,
     /// Indexes into `writes`, by the path at which they were made.
     by_path: HashMap<Path, Vec<usize>>,

@@ -131,9 +131,6 @@ impl Machine {
         let is_resend = call.may_have_written();
 
         if !is_resend && let Some(ending) = self.ending_of_repeated_write(cursor, call) {
-            if let CallEnding::Reused(result) = &ending {
-                self.adopt_files_of_relatives(result);
-            }
             self.end_call(&cursor.path, ending);
             return Ok(());
         }
@@ -277,15 +274,6 @@ impl Machine {
         Some(CallEnding::Reused(result.clone()))
     }
 
-    /// Lets the run open the files in a result that it takes over from a related run.
-    fn adopt_files_of_relatives(&mut self, result: &Value) {
-        let mut files = self.ledger.files.within(result);
-        files.retain(|file| self.state.files.get(&file.digest).is_none());
-        if !files.is_empty() {
-            self.record(&Path::root(), Fact::FilesAdded(files));
-        }
-    }
-
     /// Returns how a rehearsal's script ends a call, unless the call is really to be made.
     fn scripted_ending(
         &self,
@@ -321,6 +309,14 @@ impl Machine {
     }
 
     pub(super) fn end_call(&mut self, path: &Path, ending: CallEnding) {
+        // A run that takes over a relative's result needs the files in it too.
+        if let CallEnding::Reused(result) = &ending {
+            let mut files = self.ledger.files.within(result);
+            files.retain(|file| self.state.files.get(&file.digest).is_none());
+            if !files.is_empty() {
+                self.record(&Path::root(), Fact::FilesAdded(files));
+            }
+        }
         self.record(path, Fact::CallEnded(Box::new(ending)));
     }
 }
