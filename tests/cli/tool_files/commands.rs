@@ -166,7 +166,7 @@ fn a_confined_script_reads_a_file_that_the_model_passes_to_it() {
     let results = tool_results(&project);
     assert_eq!(results.len(), 2);
     for result in results {
-        assert_eq!(result.trim(), PNG.len().to_string());
+        assert_eq!(result, json!(format!("{}\n", PNG.len())).to_string());
     }
     assert_no_copies_left(&project);
 }

@@ -157,11 +157,11 @@ fn a_file_from_a_call_is_there_after_a_crash_and_in_a_fork() {
     project.cli("runs resume last").exits(0);
     assert_eq!(read_bytes(&project, "out/a.png"), PNG);
 
-    project.edit("workflows/flow.yaml", "a.png", "b.png");
+    project.remove("out");
     project
         .cli("runs fork last --from ask --repeat-writes")
         .exits(0);
-    assert_eq!(read_bytes(&project, "out/b.png"), PNG);
+    assert_eq!(read_bytes(&project, "out/a.png"), PNG);
 }
 
 #[test]
@@ -182,11 +182,14 @@ fn a_fork_gets_the_file_of_a_write_that_its_sibling_has_made() {
         .answer(|_| wiremock::ResponseTemplate::new(400));
     let failed = project.cli("run flow --json").exits(1).json();
     let fork = format!("runs fork {} --from ask", string(&failed["id"]));
+    let first = project.cli(&format!("{fork} --json")).exits(1).json();
 
     project.model.answer(echo);
     assert_eq!(project.json(&fork)["output"], PNG.len());
+
     project.remove("in");
-    assert_eq!(project.json(&fork)["output"], PNG.len());
+    let resume = format!("runs resume {}", string(&first["id"]));
+    assert_eq!(project.json(&resume)["output"], PNG.len());
 }
 
 #[test]
