@@ -274,15 +274,6 @@ impl Machine {
         Some(CallEnding::Reused(result.clone()))
     }
 
-    /// Lets the run open the files in a result that it takes over from a related run.
-    fn adopt_files_of_relatives(&mut self, result: &Value) {
-        let mut files = self.ledger.files.within(result);
-        files.retain(|file| self.state.files.get(&file.digest).is_none());
-        if !files.is_empty() {
-            self.record(&Path::root(), Fact::FilesAdded(files));
-        }
-    }
-
     /// Returns how a rehearsal's script ends a call, unless the call is really to be made.
     fn scripted_ending(
         &self,
