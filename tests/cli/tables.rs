@@ -180,6 +180,7 @@ fn what_is_ambiguous_or_broken_is_refused_with_its_place_and_its_cause() {
             "zip,total\n1,1,5\n",
             "row 2: it has 3 cells and the header has 2",
         ),
+        ("zip,total,,\na,1,50,\n", "`1,50` may be one number"),
         (
             "zip,city\n1,\"Bonn\n2,Ulm\n",
             "row 2 has a quote that is never closed",

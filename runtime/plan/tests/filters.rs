@@ -164,6 +164,7 @@ fn csv_is_read_as_people_save_it() {
         'Orders;;\nX;ID;N\nx;1;2' | from_csv(['n', 'id']) => [{"n": "2", "id": "1"}]
         'a,b\n1,2' | from_csv(delimiter=';') => [{"a,b": "1,2"}]
         'a,b' | from_csv => []
+        'Order Number;x\n7;1' | from_csv(['order_number']) => [{"order_number": "7"}]
         '' | from_csv => []
         "#,
     );

@@ -213,6 +213,15 @@ impl CellType {
         let number = match evidence.choose(readings) {
             Ok(number) => number,
             Err([with_point, _]) if evidence.is_empty() && is_plain => with_point,
+            // No program writes a count of 1 as `1,000` in a file of this kind.
+            Err([with_point, _])
+                if evidence.is_empty()
+                    && conventions.has_plain_numbers
+                    && !takes_fractions
+                    && text.contains(',') =>
+            {
+                with_point
+            }
             Err(both) => {
                 let mut whole = both.iter().filter(|number| !number.contains('.'));
                 match (whole.next(), whole.next()) {

@@ -25,7 +25,11 @@ pub(crate) fn read(text: &str) -> Option<Readings<String>> {
     let with_comma = read_unsigned(digits, ',', '.').map(signed);
 
     // Those who write `$` or `£` first never mean a fraction by `1,234`.
-    if with_point.is_some() && digits.contains(',') && text.trim().starts_with(['$', '£']) {
+    let has_dollars_or_pounds = text
+        .trim()
+        .trim_start_matches(['-', '('])
+        .starts_with(['$', '£']);
+    if with_point.is_some() && digits.contains(',') && has_dollars_or_pounds {
         return Readings::of(with_point, None);
     }
     Readings::of(with_point, with_comma)
@@ -34,7 +38,14 @@ pub(crate) fn read(text: &str) -> Option<Readings<String>> {
 /// Returns whether a number is negative, and its text without the sign and the currency.
 fn split_sign(text: &str) -> Option<(bool, &str)> {
     // The currency may stand inside the sign or outside it.
-    let outer = without_currency(text);
+    let mut outer = without_currency(text);
+
+    // In `1.200,-` and `12.--`, the dash stands for no cents and is no minus sign.
+    let without_dashes = outer.trim_end_matches(MINUS_SIGNS);
+    if without_dashes.ends_with(['.', ',']) {
+        outer = without_dashes;
+    }
+
     let in_brackets = outer
         .strip_prefix('(')
         .and_then(|rest| rest.strip_suffix(')'));
@@ -145,6 +156,9 @@ mod tests {
             ("1\u{a0}234,5", "1234.5"),
             ("12,34,567", "1234567"),
             ("5,5-", "-5.5"),
+            ("1.200,- €", "1200"),
+            ("Fr. 12.--", "12"),
+            ("-$1,234", "-1234"),
             ("1,5E+03", "1.5e3"),
         ];
         for (text, expected) in examples {

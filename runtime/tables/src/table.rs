@@ -291,6 +291,18 @@ impl RowReader {
                 last + 1
             ));
         }
+
+        // A header may end in empty cells, which would hide that a row has shifted.
+        if self.header.width.is_some()
+            && let Some(heading) = self.header.columns.last()
+            && cell_at(row, heading.column + 1).is_some()
+            && let Some(number) = split_number(row)
+        {
+            return Err(format!(
+                "it has a cell without a header, so `{number}` may be one number that has been \
+                 split; put quotes around that number, or give the last column a header"
+            ));
+        }
         Ok(())
     }
 
@@ -371,4 +383,15 @@ fn insert_null(object: &mut Map<String, Value>, path: &[String]) {
             }
         }
     }
+}
+
+/// Returns two neighbouring cells that would be one number with a comma between them.
+fn split_number(row: &Row) -> Option<String> {
+    for ((_, left), (_, right)) in row.cells.iter().zip(row.cells.iter().skip(1)) {
+        let joined = format!("{},{}", left.text(), right.text());
+        if !left.text().is_empty() && crate::numbers::read(&joined).is_some() {
+            return Some(joined);
+        }
+    }
+    None
 }

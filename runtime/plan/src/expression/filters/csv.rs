@@ -97,20 +97,25 @@ fn find_header(
     Ok(best)
 }
 
-/// Returns where a header has a name. Letter case counts only if it tells columns apart.
+/// Returns where a header has a name. Letter case and spaces count only if they tell columns apart.
 fn positions(header: &Row, name: &str) -> Vec<usize> {
-    let lower_name = name.to_lowercase();
+    let name_letters = letters_of(name);
     let mut exact = Vec::new();
     let mut loose = Vec::new();
     for (position, cell) in header.cells.iter().enumerate() {
         let cell = csv::unguarded(cell);
         if cell == name {
             exact.push(position);
-        } else if cell.to_lowercase() == lower_name {
+        } else if !name_letters.is_empty() && letters_of(cell) == name_letters {
             loose.push(position);
         }
     }
     if exact.is_empty() { loose } else { exact }
+}
+
+/// Returns a name in a form in which `Order Number` equals `order_number`.
+fn letters_of(name: &str) -> String {
+    name.to_lowercase().replace([' ', '_', '-'], "")
 }
 
 fn wanted_columns(header: &Row, wanted: &[&str]) -> Result<Columns, EvalError> {
