@@ -246,6 +246,22 @@ fn invoices_refuses_what_its_order_does_not_allow() {
 }
 
 #[test]
+fn invoices_is_repaired_once_a_missing_order_is_added() {
+    let project = copy_of("invoices");
+    read_invoices(&project);
+    let orders = project.read("data/orders.csv");
+    project.edit("data/orders.csv", "PO-503", "PO-999");
+    let run = "run payments --set documents=samples/desks.pdf,samples/lunch.jpg";
+    cli(&project, run).prints("There is no order PO-503");
+
+    project.write("data/orders.csv", orders);
+    cli(&project, "runs fork last --failed-items --repeat-writes").exits(0);
+
+    assert_eq!(project.read("out/payments.csv").lines().count(), 3);
+    assert_eq!(project.model.count("Alder Furniture"), 1);
+}
+
+#[test]
 fn invoices_runs_as_a_batch_and_passes_its_evals() {
     let project = copy_of("invoices");
     read_invoices(&project);
