@@ -262,6 +262,28 @@ fn invoices_is_repaired_once_a_missing_order_is_added() {
 }
 
 #[test]
+fn invoices_pays_no_order_twice() {
+    let project = copy_of("invoices");
+    read_invoices(&project);
+
+    let run = "run payments --set documents=samples/desks.pdf,samples/desks.pdf";
+    cli(&project, run).exits(1).prints("for one order");
+
+    assert!(!project.exists("out/payments.csv"));
+}
+
+#[test]
+fn invoices_refuses_a_photo_that_is_cut_off() {
+    let project = copy_of("invoices");
+    let photo = fs::read(project.root().join("samples/lunch.jpg")).unwrap();
+    project.write("cut.jpg", &photo[..3000]);
+
+    cli(&project, "run invoice --set document=cut.jpg")
+        .exits(2)
+        .prints("cut off");
+}
+
+#[test]
 fn invoices_runs_as_a_batch_and_passes_its_evals() {
     let project = copy_of("invoices");
     read_invoices(&project);

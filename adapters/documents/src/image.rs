@@ -21,6 +21,9 @@ pub fn image_size(bytes: &[u8], media_type: &str) -> Result<Option<ImageSize>, S
     if media_type == "image/png" && find_last(bytes, b"IEND").is_none() {
         return Err(cut_off());
     }
+    if media_type == "image/jpeg" && is_cut_off_jpeg(bytes) {
+        return Err(cut_off());
+    }
 
     let size = match imagesize::blob_size(bytes) {
         Ok(size) => size,
@@ -34,4 +37,24 @@ pub fn image_size(bytes: &[u8], media_type: &str) -> Result<Option<ImageSize>, S
         width: size.width as u64,
         height: size.height as u64,
     }))
+}
+
+/// Returns whether a JPEG has no end marker after its pixels. The segments before those are skipped
+/// by their lengths, since one may hold a thumbnail with an end marker of its own.
+fn is_cut_off_jpeg(bytes: &[u8]) -> bool {
+    const START_OF_SCAN: u8 = 0xDA;
+    const END_OF_IMAGE: &[u8] = b"\xFF\xD9";
+
+    let mut position = 2;
+    while let Some(&[0xFF, marker, high, low]) = bytes.get(position..position + 4) {
+        if marker == START_OF_SCAN {
+            return find_last(&bytes[position..], END_OF_IMAGE).is_none();
+        }
+        // Some writers pad between segments, and the header's reader judges such a file.
+        if marker == 0xFF {
+            return false;
+        }
+        position += 2 + usize::from(u16::from_be_bytes([high, low]));
+    }
+    position + 4 > bytes.len()
 }

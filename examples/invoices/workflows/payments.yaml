@@ -17,11 +17,16 @@ steps:
   payable:
     value: ${{ steps.invoices.output | select | sort(attribute='due') | list }}
 
+  orders_are_paid_once:
+    assert: steps.payable.output | map(attribute='order') | unique | list | length == steps.payable.output | length
+    message: "Two invoices are for one order: ${{ steps.payable.output | count_by('order') }}"
+
   write:
     call: out.write
+    needs: [orders_are_paid_once]
     with:
       path: payments.csv
-      text: ${{ steps.payable.output | to_csv }}
+      text: ${{ steps.payable.output | to_csv(['supplier', 'invoice', 'order', 'due', 'total']) }}
 
 output:
   to_pay: ${{ steps.payable.output | map(attribute='total') | sum }}

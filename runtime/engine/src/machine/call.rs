@@ -309,8 +309,13 @@ impl Machine {
     }
 
     pub(super) fn end_call(&mut self, path: &Path, ending: CallEnding) {
+        // A run that takes over a relative's result needs the files in it too.
         if let CallEnding::Reused(result) = &ending {
-            self.adopt_files_of_relatives(result);
+            let mut files = self.ledger.files.within(result);
+            files.retain(|file| self.state.files.get(&file.digest).is_none());
+            if !files.is_empty() {
+                self.record(&Path::root(), Fact::FilesAdded(files));
+            }
         }
         self.record(path, Fact::CallEnded(Box::new(ending)));
     }
