@@ -237,7 +237,7 @@ fn invoices_refuses_what_its_order_does_not_allow() {
         let project = copy_of("invoices");
         read_invoices(&project);
         let header = "order_number,supplier,amount,payment_days";
-        project.write("data/orders.csv", &format!("{header}\n{order}\n"));
+        project.write("data/orders.csv", format!("{header}\n{order}\n"));
 
         cli(&project, "run invoice --set document=samples/desks.pdf")
             .exits(1)
