@@ -215,7 +215,7 @@ fn without_a_schema_every_column_is_text_and_no_row_is_taken_for_a_title() {
         read("text\nhi, you\nbye\n"),
         json!([{"text": "hi, you"}, {"text": "bye"}])
     );
-    assert_eq!(read("a,b,,,\n1,2,3,4,5\n"), json!([{"a": "1", "b": "2"}]));
+    assert_eq!(read("a,b,,,\n1,x,3,y,5\n"), json!([{"a": "1", "b": "x"}]));
 }
 
 #[test]

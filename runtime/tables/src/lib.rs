@@ -1,7 +1,7 @@
 //! Reads the records of CSV, TSV, xlsx, a JSON list or JSON Lines, and writes tables of results.
 //!
 //! [`read`] finds the format of a file, and hands over one [`Record`] at a time. A [`Layout`] says
-//! which [`Field`] each column of a table fills, and the field's type says how its cells are read.
+//! which field each column of a table fills, and the field's type says how its cells are read.
 //! A table is read twice, because the rest of a column decides what `1,234` or `03/04/2026` means.
 //!
 //! This crate knows nothing of workflows or runs.
