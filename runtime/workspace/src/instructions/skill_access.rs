@@ -270,8 +270,10 @@ impl SkillAccess {
             let has_skill_md = catalog
                 .named_skills()
                 .any(|named| named.id() == reference.id);
-            let folder = catalog.highest(&reference).filter(|_| has_skill_md);
-            Ok(folder.and_then(|folder| catalog.load(folder, &Report::default())))
+            match catalog.highest(&reference) {
+                Some(folder) if has_skill_md => Ok(catalog.load(folder, &Report::default())),
+                _ => Ok(None),
+            }
         })
         .await
     }
