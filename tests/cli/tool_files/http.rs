@@ -223,6 +223,24 @@ fn a_download_loses_its_secrets_and_must_be_of_an_accepted_type() {
 }
 
 #[test]
+fn no_secret_is_stored_in_utf_16_or_in_a_binary_file() {
+    let text = format!("\u{feff}Hello {SECRET}");
+    let utf_16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let server = serving(vec![
+        body(utf_16, "text/plain"),
+        body(format!("\0\0key={SECRET}\0"), "a/b"),
+    ]);
+    let header = "headers: {X-Key: '${{ secrets.SECRET }}'}";
+    let project = calling(&server, CALL_API, "risk: read_only\noutput: file", header);
+
+    assert_eq!(
+        output(&project)["$file"],
+        file_value("", "", b"Hello [redacted]")["$file"]
+    );
+    run(&project).exits(1).prints("contains a secret");
+}
+
+#[test]
 fn a_download_may_be_larger_than_a_result_but_not_than_a_file() {
     let server = serving(vec![
         body(vec![0; 17 << 20], "a/b"),

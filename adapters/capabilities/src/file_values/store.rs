@@ -4,12 +4,16 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use cap_std::fs::Dir;
+use encoding_rs::{Encoding, UTF_8};
 use stipule_contracts::file::{FileRef, MAX_FILE_BYTES, is_text};
 use stipule_engine::capability::Envelope;
 use stipule_engine::files::CallFiles;
 use stipule_support::Redactor;
 
 use super::names::with_extension;
+
+/// A shorter run of letters in a binary file may be chance.
+const MIN_SECRET_BYTES: usize = 8;
 
 /// Where one call puts the files that it returns. Each error is a message for the user.
 #[derive(Clone, Copy)]
@@ -31,9 +35,14 @@ impl<'a> FileStore<'a> {
         let files = self.call_files()?;
         let redactor = self.redactor.clone();
         let task = tokio::task::spawn_blocking(move || redact(bytes, &redactor));
-        let bytes = task.await.map_err(|error| error.to_string())?;
+        let name = self.redactor.redact(name);
 
-        files.add(&self.redactor.redact(name), bytes).await
+        match task.await.map_err(|error| error.to_string())? {
+            Some(bytes) => files.add(&name, bytes).await,
+            None => Err(format!(
+                "the file `{name}` contains a secret, which cannot be redacted from a binary file"
+            )),
+        }
     }
 
     /// Stores a file, and gives it an extension if its name has none.
@@ -91,11 +100,25 @@ fn is_binary(bytes: &[u8]) -> bool {
     bytes.starts_with(b"%PDF-") || bytes.contains(&0)
 }
 
-/// Redacts text in UTF-8, or in any charset that writes ASCII as ASCII. An edit would break a
-/// binary file.
-fn redact(bytes: Vec<u8>, redactor: &Redactor) -> Vec<u8> {
+/// Returns a file without secrets. An edit would break a binary file, so there is no result for one
+/// that has a secret.
+fn redact(bytes: Vec<u8>, redactor: &Redactor) -> Option<Vec<u8>> {
+    // Text in UTF-16 keeps its bytes unless it has a secret, and then becomes UTF-8.
+    if let Some((encoding, _)) = Encoding::for_bom(&bytes)
+        && encoding != UTF_8
+    {
+        let (text, _, _) = encoding.decode(&bytes);
+        let redacted = redactor.redact(&text);
+        if redacted != text {
+            return Some(redacted.into_bytes());
+        }
+    }
+
     if is_binary(&bytes) {
-        return bytes;
+        if has_secret(&bytes, redactor) {
+            return None;
+        }
+        return Some(bytes);
     }
 
     let mut redacted = Vec::with_capacity(bytes.len());
@@ -103,5 +126,21 @@ fn redact(bytes: Vec<u8>, redactor: &Redactor) -> Vec<u8> {
         redacted.extend_from_slice(redactor.redact(chunk.valid()).as_bytes());
         redacted.extend_from_slice(chunk.invalid());
     }
-    redacted
+    Some(redacted)
+}
+
+/// Returns whether a secret is written in the readable parts of a binary file.
+fn has_secret(bytes: &[u8], redactor: &Redactor) -> bool {
+    let long_secrets = Redactor::default();
+    long_secrets.add_distinctive(redactor);
+
+    for run in bytes.split(|byte| !(b' '..=b'~').contains(byte)) {
+        if run.len() >= MIN_SECRET_BYTES {
+            let text = String::from_utf8_lossy(run);
+            if long_secrets.redact(&text) != text {
+                return true;
+            }
+        }
+    }
+    false
 }
