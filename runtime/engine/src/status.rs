@@ -17,6 +17,8 @@ use crate::serialization::group_unit_variants;
 pub enum Status {
     /// The work has not started.
     Pending,
+    /// The run waits for its turn among the runs with its `concurrency` key.
+    Queued,
     /// The work is in progress.
     #[default]
     Running,
@@ -36,7 +38,8 @@ pub enum Status {
 
 impl Status {
     /// The statuses that a run can be shown with.
-    pub const OF_RUNS: [Self; 6] = [
+    pub const OF_RUNS: [Self; 7] = [
+        Self::Queued,
         Self::Running,
         Self::Waiting,
         Self::Interrupted,
@@ -56,11 +59,10 @@ impl Status {
     /// Returns the status to show for work in a run that has `run_status`. Nothing is running in a
     /// run that has no driver.
     pub(crate) fn within_run(self, run_status: Self) -> Self {
-        let has_no_driver = matches!(run_status, Self::Interrupted | Self::Failed);
-        if self == Self::Running && has_no_driver {
-            Self::Interrupted
-        } else {
-            self
+        match (self, run_status) {
+            (Self::Running, Self::Interrupted | Self::Failed) => Self::Interrupted,
+            (Self::Running, Self::Queued) => Self::Queued,
+            _ => self,
         }
     }
 
@@ -68,6 +70,7 @@ impl Status {
     pub fn name(self) -> &'static str {
         match self {
             Self::Pending => "pending",
+            Self::Queued => "queued",
             Self::Running => "running",
             Self::Waiting => "waiting",
             Self::Interrupted => "interrupted",

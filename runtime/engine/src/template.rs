@@ -108,6 +108,7 @@ impl RunTemplate {
             version_choice: VersionChoice::default(),
             language: None,
             repeats_writes: false,
+            concurrency: None,
             traceparent: None,
             flows_needing_approval: plan.flows_needing_approval.clone(),
         };
@@ -125,20 +126,24 @@ impl RunTemplate {
     }
 
     /// Makes a run with a new id. It holds no file, whatever `input` names, until the caller lists
-    /// some in its header.
-    pub fn instantiate(&self, input: Value, key: Option<Digest>) -> PendingRun {
-        PendingRun {
-            header: self.header_for(RunId::new(Timestamp::now()), input),
+    /// some in its header. This fails if the input gives no `concurrency` key.
+    pub fn instantiate(&self, input: Value, key: Option<Digest>) -> Result<PendingRun, String> {
+        let concurrency = self.plan.concurrency_group(&input)?;
+        let mut header = self.header_for(RunId::new(Timestamp::now()), input);
+        header.concurrency = concurrency;
+
+        Ok(PendingRun {
+            header,
             key,
             kept: Vec::new(),
             plan: Arc::clone(&self.plan),
             pins: Arc::clone(&self.pins),
-        }
+        })
     }
 
     /// Makes a run that has the input of `parent`, and the results that it inherits.
-    pub fn fork(&self, parent: &RunState, inheritance: Inheritance) -> PendingRun {
-        let mut fork = self.instantiate(parent.header.input.clone(), None);
+    pub fn fork(&self, parent: &RunState, inheritance: Inheritance) -> Result<PendingRun, String> {
+        let mut fork = self.instantiate(parent.header.input.clone(), None)?;
         fork.header.parent = Some(parent.header.id.clone());
         fork.header.files = parent.files.iter().cloned().collect();
         if let Some(language) = &parent.language
@@ -147,7 +152,7 @@ impl RunTemplate {
             fork.header.language = Some(language.clone());
         }
         fork.kept = inheritance.facts;
-        fork
+        Ok(fork)
     }
 
     /// Returns the header of a run with this id and input.

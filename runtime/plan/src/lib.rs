@@ -14,6 +14,7 @@ pub mod built_in;
 mod check;
 pub mod expression;
 mod graph;
+mod keys;
 mod known;
 mod library;
 mod outline;
@@ -25,21 +26,25 @@ mod rehearsal;
 mod resolved;
 mod settings;
 mod skill_call;
+mod trigger;
 mod workflow;
 
 pub use bindings::{Bindings, PinnedSkills, StoredSkill};
 pub use briefing::Briefing;
 pub use check::{Placement, Restored, StepSite, check};
 pub use graph::{Graph, StoredWorkflows};
+pub use keys::{key_text, validate_event_name};
 pub use known::{KnownFields, KnownValues};
 pub use library::{Library, Prompt};
-pub use outline::{GrantOutline, Outline, SkillOutline, StepOutline};
+pub use outline::{ConcurrencyOutline, GrantOutline, Outline, SkillOutline, StepOutline};
 pub use plan::{Action, Gate, Plan, Route, Step, Uses};
 pub use prepared::{ContextCall, FOLDER_PLACEHOLDERS, Prepared};
 pub use prompt_parts::{GuidanceSizes, PartKind, PromptPart};
 pub use resolved::{Arm, Resolved, VersionChoice};
 pub use settings::{ModelOptions, ModelProfile, Settings, normalize_feature};
 pub use skill_call::{Guidance, MentionedSkill, ModelId, SkillCall};
+pub use trigger::TriggerMapping;
 pub use workflow::{
-    Assertion, Budget, ChatOptions, ForEach, OnError, Options, Repeat, Retry, Scope, Workflow,
+    Assertion, Budget, ChatOptions, Concurrency, ConcurrencyGroup, Editable, EventWait, ForEach,
+    OnError, Options, Repeat, Retry, Review, Scope, Sleep, WhenBusy, Workflow,
 };

@@ -1,6 +1,7 @@
 //! A plan as `stipule plan` shows it.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -9,7 +10,10 @@ use stipule_contracts::{Digest, Risk, SkillId, Version};
 use crate::built_in::is_internal_call;
 use crate::expression::{Form, Formula};
 use crate::policy::Grant;
-use crate::{Action, Arm, Budget, ModelId, OnError, Plan, PromptPart, Resolved, SkillCall, Step};
+use crate::{
+    Action, Arm, Budget, Concurrency, ModelId, OnError, Plan, PromptPart, Resolved, SkillCall,
+    Sleep, Step, WhenBusy,
+};
 
 /// What a workflow would do, and at most how often it would ask a model.
 #[derive(Debug, Serialize, JsonSchema)]
@@ -22,11 +26,24 @@ pub struct Outline {
     pub digest: Digest,
     /// What a run may spend on models.
     pub budget: Option<Budget>,
+    /// Which of its runs must take turns.
+    pub concurrency: Option<ConcurrencyOutline>,
     /// The steps, ordered by stage.
     pub steps: Vec<StepOutline>,
     /// The most model calls in a run, which is absent if a loop has no limit. Neither a provider's
     /// retries nor a resumed run's are counted.
     pub max_model_calls: Option<u64>,
+}
+
+/// Which runs of a workflow would take turns.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct ConcurrencyOutline {
+    /// The key that they share, as it is written. Without one, all runs take turns.
+    pub key: Option<String>,
+    /// How many of them may have their turn at once.
+    pub limit: u32,
+    /// What becomes of a run beyond that limit.
+    pub when_busy: WhenBusy,
 }
 
 /// What one step would do.
@@ -56,6 +73,18 @@ pub struct StepOutline {
     pub accept_flow: Option<String>,
     /// Who may answer it, if it is an approval that names anybody.
     pub approvers: Option<Vec<String>>,
+    /// The labels of the values that its approval shows.
+    pub shows: Vec<String>,
+    /// The value that its approval lets a person correct, as it is written.
+    pub edits: Option<String>,
+    /// The name of the event that it waits for.
+    pub event: Option<String>,
+    /// The key of that event, as it is written.
+    pub key: Option<String>,
+    /// How long it sleeps, as in `2h` or `until input.due`.
+    pub sleep: Option<String>,
+    /// How long one attempt may take or wait, as in `3d`.
+    pub timeout: Option<String>,
     /// The steps whose approval holds it back if that is not given.
     pub needs_approval_of: Vec<String>,
     /// The condition that it asserts, if it is an `assert` step.
@@ -130,8 +159,19 @@ impl Outline {
             description: plan.description.clone(),
             digest: plan.digest.clone(),
             budget: plan.budget,
+            concurrency: plan.concurrency.as_ref().map(ConcurrencyOutline::of),
             max_model_calls: capped(total_model_calls(&steps), plan.budget),
             steps,
+        }
+    }
+}
+
+impl ConcurrencyOutline {
+    fn of(concurrency: &Concurrency) -> Self {
+        Self {
+            key: concurrency.key.as_ref().map(as_written),
+            limit: concurrency.limit,
+            when_busy: concurrency.when_busy,
         }
     }
 }
@@ -163,6 +203,16 @@ impl StepOutline {
         let gate_steps: BTreeSet<usize> = step.gates.iter().map(|gate| gate.step()).collect();
         let for_each = options.for_each.as_ref();
         let until = options.repeat.as_ref().map(|repeat| &repeat.until);
+        let review = match &step.action {
+            Action::Approval(review) => Some(review),
+            _ => None,
+        };
+        let show = review.and_then(|review| review.show.as_ref());
+        let edit = review.and_then(|review| review.edit.as_ref());
+        let wait = match &step.action {
+            Action::Wait(wait) => Some(wait),
+            _ => None,
+        };
 
         Self {
             name: name.to_owned(),
@@ -176,10 +226,17 @@ impl StepOutline {
             has_language_skills: guidance.is_some_and(|guidance| guidance.follows_language),
             accept_flow: options.accept_flow.clone(),
             mentions: SkillOutline::mentioned_in(step),
-            approvers: match &step.action {
-                Action::Approval(approval) => approval.approvers.clone(),
+            approvers: review.and_then(|review| review.approval.approvers.clone()),
+            shows: show.map(labels).unwrap_or_default(),
+            edits: edit.map(|edit| as_written(&edit.value)),
+            event: wait.map(|wait| wait.event.clone()),
+            key: wait.map(|_| as_written(&step.input)),
+            sleep: match step.action {
+                Action::Sleep(Sleep::For) => Some(as_written(&step.input)),
+                Action::Sleep(Sleep::Until) => Some(format!("until {}", as_written(&step.input))),
                 _ => None,
             },
+            timeout: options.timeout.map(duration_text),
             needs_approval_of: step_names(&gate_steps, plan),
             asserts: match &step.action {
                 Action::Assert(assertion) => Some(assertion.quoted()),
@@ -302,7 +359,12 @@ fn calls_per_attempt(action: &Action, child: Option<&Outline>) -> Option<u64> {
             Some(calls)
         }
         Action::Workflow(_) => child?.max_model_calls,
-        Action::Call(_) | Action::Approval(_) | Action::Value | Action::Assert(_) => Some(0),
+        Action::Call(_)
+        | Action::Approval(_)
+        | Action::Wait(_)
+        | Action::Sleep(_)
+        | Action::Value
+        | Action::Assert(_) => Some(0),
     }
 }
 
@@ -335,6 +397,29 @@ fn role(specialization: &Formula) -> Option<String> {
     };
     let (_, role) = entries.get("role")?;
     Some(as_written(role))
+}
+
+fn labels(show: &Formula) -> Vec<String> {
+    match &show.form {
+        Form::Map(entries) => entries.keys().cloned().collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// Writes a duration in the largest unit that divides it.
+fn duration_text(duration: Duration) -> String {
+    let millis = duration.as_millis();
+    for (unit, size) in [
+        ("d", 86_400_000),
+        ("h", 3_600_000),
+        ("m", 60_000),
+        ("s", 1000),
+    ] {
+        if millis >= size && millis.is_multiple_of(size) {
+            return format!("{}{unit}", millis / size);
+        }
+    }
+    format!("{millis}ms")
 }
 
 /// Returns a formula's text in its file, without quotes.

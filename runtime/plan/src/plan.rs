@@ -11,9 +11,12 @@ use stipule_source::Span;
 
 use crate::built_in::GUIDANCE;
 use crate::expression::Formula;
-use crate::policy::{Approval, Grant, Label};
+use crate::policy::{Grant, Label};
 use crate::workflow::{TaskKind, WrittenStep, pinned_arguments};
-use crate::{Assertion, Budget, Graph, OnError, Options, Resolved, Scope, SkillCall};
+use crate::{
+    Assertion, Budget, Concurrency, ConcurrencyGroup, EventWait, Graph, OnError, Options, Resolved,
+    Review, Scope, SkillCall, Sleep,
+};
 
 /// A graph together with its bindings. Only the checker makes one, so it is proof of checking.
 #[derive(Debug)]
@@ -37,6 +40,8 @@ pub struct Plan {
     pub budget: Option<Budget>,
     /// Runs for which this is the same get the same version of a skill that is being rolled out.
     pub rollout_key: Option<Formula>,
+    /// Which of its runs must take turns.
+    pub concurrency: Option<Concurrency>,
     /// The steps in the order in which they are written. Steps refer to each other by their
     /// indexes here.
     pub steps: IndexMap<String, Step>,
@@ -84,7 +89,7 @@ pub struct Step {
     pub(crate) kind: TaskKind,
     /// What it does.
     pub action: Action,
-    /// Its `with`, its value, or its approval's text.
+    /// Its `with`, its value, its approval's text, its event's key, or how long it sleeps.
     pub input: Formula,
     /// The arguments that it pins for each capability.
     pub scope: Scope,
@@ -129,7 +134,11 @@ pub enum Action {
     /// It fails unless a condition holds.
     Assert(Box<Assertion>),
     /// It waits for a person to approve.
-    Approval(Approval),
+    Approval(Box<Review>),
+    /// It waits for an event.
+    Wait(Box<EventWait>),
+    /// It waits for a time.
+    Sleep(Sleep),
     /// It runs a child workflow.
     Workflow(Arc<Plan>),
     /// It chooses a skill and runs it.
@@ -163,6 +172,7 @@ impl Plan {
             output_schema: workflow.output_schema.clone(),
             budget: workflow.budget,
             rollout_key: workflow.rollout_key.clone(),
+            concurrency: workflow.concurrency.clone(),
             output: workflow.output.clone(),
             input_labels: workflow.input_labels.clone(),
             graph,
@@ -173,6 +183,27 @@ impl Plan {
             flows_needing_approval: Vec::new(),
             uses,
         }
+    }
+
+    /// Returns the runs with which a run with this input takes turns, if the workflow has a
+    /// `concurrency`.
+    pub fn concurrency_group(&self, input: &Value) -> Result<Option<ConcurrencyGroup>, String> {
+        let Some(concurrency) = &self.concurrency else {
+            return Ok(None);
+        };
+        let name = &self.name;
+
+        // The key reads the input as the steps do, with its defaults.
+        let mut input = input.clone();
+        if let Some(schema) = &self.input_schema {
+            input = schema.admit_input(input).map_err(|violations| {
+                format!("the input does not match the workflow `{name}`: {violations}")
+            })?;
+        }
+        let group = concurrency.group_for(input).map_err(|reason| {
+            format!("the input gives the workflow `{name}` no `concurrency` key: {reason}")
+        })?;
+        Ok(Some(group))
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 use stipule_contracts::file::FileRef;
 use stipule_contracts::{Digest, SkillId, Version};
 use stipule_plan::policy::Principal;
-use stipule_plan::{Arm, VersionChoice};
+use stipule_plan::{Arm, ConcurrencyGroup, VersionChoice};
 
 use crate::RunId;
 use crate::guidance::Language;
@@ -61,6 +61,9 @@ pub struct RunHeader {
     /// whatever policy says later.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub flows_needing_approval: Vec<String>,
+    /// The runs with which this one takes turns.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub concurrency: Option<ConcurrencyGroup>,
     /// The W3C `traceparent` of whoever asked for the run, so that its spans join that trace.
     #[serde(default, skip_serializing_if = "is_default")]
     pub traceparent: Option<String>,

@@ -4,6 +4,7 @@
 //! Add variants and defaulted fields, but never change or reuse one.
 
 mod call;
+mod edit;
 mod encoding;
 mod fork;
 mod header;
@@ -16,9 +17,11 @@ use serde_json::{Map, Value};
 use stipule_contracts::Digest;
 use stipule_contracts::file::FileRef;
 use stipule_plan::ModelId;
+pub use stipule_plan::{ConcurrencyGroup, WhenBusy};
 use stipule_rollout::Assignment;
 
 pub use self::call::{CallEnding, CallOutcome, CallProposal, CallPurpose};
+pub use self::edit::Edit;
 pub use self::encoding::{decode, encode};
 pub use self::fork::{CarriedItem, CarriedLoop, ItemError, KeptDetails, LoopSummary};
 pub(crate) use self::header::FIRST_RELEASE;
@@ -198,6 +201,9 @@ pub enum Fact {
         subject: Subject,
         /// When the wait times out, in milliseconds since 1970.
         expires_at: u64,
+        /// The schema that the event's data must fit, if there is one.
+        #[serde(default, skip_serializing_if = "is_default")]
+        schema: Option<Box<Value>>,
     },
     /// An external event has been put in the run's mailbox. This fact is at the root.
     EventReceived(Box<ExternalEvent>),
@@ -245,6 +251,10 @@ pub enum StepKind {
     Call,
     /// The step asks a person for approval.
     Approval,
+    /// The step waits for an event.
+    Wait,
+    /// The step waits for a time.
+    Sleep,
     /// The step runs a child workflow.
     Workflow,
 }

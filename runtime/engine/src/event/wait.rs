@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stipule_plan::policy::{Approval, Principal};
 
+use super::Edit;
 use crate::Path;
 use crate::serialization::{group_unit_variants, is_default};
 
@@ -24,9 +25,15 @@ pub struct HumanRequest {
     /// The `approval` steps that came before a write in doubt.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub approval_steps: Vec<Path>,
+    /// The values that the person is shown, by their labels.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub show: Option<Value>,
+    /// The value that the person may correct.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub edit: Option<Edit>,
 }
 
-/// The reasons for which a run waits for a person.
+/// The reasons for which a run waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(transform = group_unit_variants(&[]))]
@@ -35,6 +42,17 @@ pub enum WaitKind {
     Approval,
     /// Somebody has to find out whether a write was applied.
     InDoubt,
+    /// A `wait` step needs its event.
+    Event,
+    /// A `sleep` step needs its time to come.
+    Timer,
+}
+
+impl WaitKind {
+    /// Returns whether it is a person's answer that ends such a wait.
+    pub fn is_for_person(self) -> bool {
+        matches!(self, Self::Approval | Self::InDoubt)
+    }
 }
 
 /// A person's answer to a wait, with who gave it.
@@ -62,6 +80,8 @@ pub struct HumanResponse {
 pub enum Answer {
     /// The step or the call may go ahead.
     Approve,
+    /// The step may go ahead, with this value in place of the one that it proposed.
+    Correct(Value),
     /// The step or the call must not go ahead.
     Reject,
     /// The call in doubt was applied, with this result.
@@ -77,6 +97,7 @@ impl Answer {
     pub fn describe(&self) -> &'static str {
         match self {
             Self::Approve => "approved it",
+            Self::Correct(_) => "corrected and approved it",
             Self::Reject => "rejected it",
             Self::Output(_) => "marked it as applied",
             Self::Retry => "chose to retry it",
@@ -87,7 +108,7 @@ impl Answer {
     /// Returns the kind of wait that this answer can end.
     pub fn wait_kind(&self) -> WaitKind {
         match self {
-            Self::Approve | Self::Reject => WaitKind::Approval,
+            Self::Approve | Self::Correct(_) | Self::Reject => WaitKind::Approval,
             Self::Output(_) | Self::Retry | Self::Fail => WaitKind::InDoubt,
         }
     }
@@ -96,12 +117,19 @@ impl Answer {
 /// A message to a run that names no wait. Any wait for its subject can take it, now or later.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ExternalEvent {
-    /// The sender's id for the event. A run ignores an id that it has received before.
+    /// The store's id for the event. A run ignores an id that it has received before.
     pub id: String,
     /// What the event is about.
     pub subject: Subject,
     /// The data that the wait receives.
     pub data: Value,
+    /// The name of the principal that sent the event.
+    pub sender: String,
+    /// The id that the sender gave the event, if any.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub senders_id: Option<String>,
+    /// When the event was stored, in milliseconds since 1970. This decides a race with a deadline.
+    pub sent_at: u64,
 }
 
 /// What an external event is about. An event matches a wait if their subjects are equal.

@@ -275,6 +275,9 @@ fn settings_of(step: &Step) -> Vec<&Expression> {
     if let Some(repeat) = &step.options.repeat {
         expressions.push(&repeat.until);
     }
+    if let Action::Approval(review) = &step.action {
+        expressions.extend(review.expressions());
+    }
     for (_, pins) in step.scope.values() {
         expressions.extend(pins.expressions());
     }

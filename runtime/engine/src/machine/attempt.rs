@@ -44,11 +44,6 @@ impl Machine {
     /// Does whatever the state says comes next, so it can be called at any point of an attempt. An
     /// error fails the attempt.
     pub(super) fn proceed(&mut self, cursor: &StepCursor) -> Result<(), Failure> {
-        #[cfg(test)]
-        if let Some(result) = self.proceed_if_test_step(cursor) {
-            return result;
-        }
-
         self.check_rollout_keys_can_be_read(cursor)?;
         match &cursor.step().action {
             Action::Value => {
@@ -65,7 +60,9 @@ impl Machine {
                 self.begin_skill(cursor, skill, input)
             }
             Action::Route(route) => self.run_route(cursor, route),
-            Action::Approval(approval) => self.run_approval(cursor, approval),
+            Action::Approval(review) => self.run_approval(cursor, review),
+            Action::Wait(wait) => self.run_wait(cursor, wait),
+            Action::Sleep(sleep) => self.run_sleep(cursor, *sleep),
             Action::Call(grant) => self.run_call_step(cursor, grant),
             Action::Workflow(child) => {
                 let input = self.ensure_attempt(cursor, StepKind::Workflow)?.clone();
@@ -75,7 +72,7 @@ impl Machine {
         }
     }
 
-    /// Evaluates the step's `with`, its value, or its approval's text.
+    /// Evaluates the step's `with`, or whatever else is its input.
     pub(super) fn evaluate_input(&self, cursor: &StepCursor) -> Result<Value, Failure> {
         if let Some(script) = &self.script {
             return Ok(script.input.clone());

@@ -98,7 +98,9 @@ impl Machine {
         response: &HumanResponse,
     ) -> Result<(), Failure> {
         let ending = match &response.answer {
-            Answer::Approve | Answer::Retry => return self.try_send(cursor, grant, call),
+            Answer::Approve | Answer::Correct(_) | Answer::Retry => {
+                return self.try_send(cursor, grant, call);
+            }
             Answer::Output(result) => CallEnding::Succeeded(result.clone()),
             Answer::Reject => CallEnding::Failed {
                 failure: approval::rejection(response),
@@ -199,6 +201,8 @@ impl Machine {
             approval,
             expires_at: None,
             approval_steps: Vec::new(),
+            show: None,
+            edit: None,
         };
         self.ask_person(cursor, request);
     }

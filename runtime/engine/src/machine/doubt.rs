@@ -196,6 +196,8 @@ impl Machine {
             approval,
             expires_at: None,
             approval_steps,
+            show: None,
+            edit: None,
         };
         self.ask_person(cursor, request);
     }

@@ -138,8 +138,8 @@ fn nearest_approvals(
         }
 
         let approvals = match &step.action {
-            Action::Approval(approval) => {
-                let approval = approval.clone();
+            Action::Approval(review) => {
+                let approval = review.approval.clone();
                 vec![EarlierApproval { path, approval }]
             }
             Action::Workflow(child) => nearest_approvals(state, child, &path, &child.order),

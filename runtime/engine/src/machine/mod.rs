@@ -40,7 +40,7 @@
 //! - **A call** gets its arguments in `proposal`, is authorized in `policy`, is sent in `call`, and
 //!   ends in `call_result`. `doubt` hands it to a person if its outcome is unknown.
 //! - **Waits** of every kind are in `wait`. `approval` is the step that waits for a person, and
-//!   `gates` has what an approval means for later steps.
+//!   `gates` has what an approval means for later steps. `wait_steps` has `wait` and `sleep`.
 //!
 //! A new kind of step is a new arm in [`Machine::proceed`]. `approval` is the smallest example.
 
@@ -69,6 +69,7 @@ mod skill;
 mod slots;
 mod turn;
 mod wait;
+mod wait_steps;
 mod walk;
 mod workflow;
 

@@ -23,7 +23,7 @@ use super::walk::WorkItem;
 use super::{Effect, Machine};
 use crate::event::{Answer, ExternalEvent, Fact, HumanRequest, HumanResponse};
 use crate::state::Awaited;
-use crate::{Failure, Path, Status, WaitKind};
+use crate::{Failure, Path, Status, Timestamp, WaitKind};
 
 /// Where an attempt's wait stands.
 pub(super) enum WaitStatus {
@@ -34,10 +34,6 @@ pub(super) enum WaitStatus {
     /// A person has given this answer.
     Answered(HumanResponse),
     /// The wait has taken an external event with this data.
-    #[cfg_attr(
-        not(test),
-        expect(dead_code, reason = "no kind of step waits for an event")
-    )]
     Received(Value),
     /// The wait has reached its deadline. The step must now end its attempt.
     Expired,
@@ -117,32 +113,46 @@ impl Machine {
         let Some(wait) = self.state.open_waits.get(path) else {
             return;
         };
-        let is_for_this_wait = wait.human_wait().is_some_and(|request| {
-            request.number == wait_number && request.kind == response.answer.wait_kind()
-        });
+        let Some(request) = wait.human_wait() else {
+            return;
+        };
+        let is_for_this_wait =
+            request.number == wait_number && request.kind == response.answer.wait_kind();
+        if !is_for_this_wait || wait.is_due(self.now) {
+            return;
+        }
 
-        if is_for_this_wait && !wait.is_due(self.now) {
+        match &response.answer {
+            Answer::Correct(value) => {
+                let edit = request.edit.as_ref();
+                if edit.is_none_or(|edit| edit.admit(value.clone()).is_err()) {
+                    return;
+                }
+            }
             // The sender has stored these files, and has refused any that were only named.
-            if let Answer::Output(output) = &response.answer {
+            Answer::Output(output) => {
                 let files = FileRef::all_in(output);
                 if !files.is_empty() {
                     self.record(&Path::root(), Fact::FilesAdded(files));
                 }
             }
-            self.record(path, Fact::WaitAnswered(Box::new(response)));
-            self.resume_suspended(path);
+            _ => {}
         }
+        self.record(path, Fact::WaitAnswered(Box::new(response)));
+        self.resume_suspended(path);
     }
 
-    /// Puts an event in the mailbox, and lets the oldest wait for its subject take it.
+    /// Puts an event in the mailbox, and lets the oldest wait that it fits take it.
     pub(super) fn on_external_event(&mut self, event: ExternalEvent) {
         if self.state.mailbox.has_received(&event.id) {
             return;
         }
-        let open_waits = &self.state.open_waits;
-        let waiter = open_waits
-            .first_for_subject(&event.subject, self.now)
-            .cloned();
+        let waiter = self
+            .state
+            .open_waits
+            .for_subject(&event.subject, Timestamp(event.sent_at))
+            .find(|(_, awaited)| awaited.admit(&event.data).is_ok())
+            .map(|(path, _)| path.clone());
         self.record(&Path::root(), Fact::EventReceived(Box::new(event)));
 
         if let Some(path) = waiter
@@ -158,18 +168,21 @@ impl Machine {
         let Some(wait) = self.state.open_waits.get(path) else {
             return false;
         };
-        let Awaited::Event(subject) = &wait.awaited else {
-            return false;
-        };
-        let Some(event) = self.state.mailbox.oldest(subject) else {
+        let Awaited::Event(awaited) = &wait.awaited else {
             return false;
         };
 
-        // Recorded times decide a race with the deadline, so every driver decides it alike.
-        if wait.is_due(event.received_at) {
+        // The time of sending decides a race with the deadline, so every driver decides it alike.
+        // An event that is late or does not fit stays in the mailbox, for another wait.
+        let id = self
+            .state
+            .mailbox
+            .unread(&awaited.subject)
+            .find(|event| !wait.is_due(event.sent_at) && awaited.admit(&event.data).is_ok())
+            .map(|event| event.id.clone());
+        let Some(id) = id else {
             return false;
-        }
-        let id = event.id.clone();
+        };
         self.record(path, Fact::EventTaken { id });
         true
     }
@@ -220,7 +233,7 @@ impl Machine {
                 // A write in doubt must be resolved whatever else has happened.
                 Some(WaitKind::InDoubt) => continue,
                 Some(WaitKind::Approval) => "the run did not wait for the approval",
-                None => "the wait was cancelled",
+                Some(WaitKind::Event | WaitKind::Timer) | None => "the wait was cancelled",
             };
 
             if let Some(cursor) = self.suspended.get(path)

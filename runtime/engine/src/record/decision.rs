@@ -50,6 +50,12 @@ pub struct Decision {
     pub user: String,
     /// The input of the attempt.
     pub input: Value,
+    /// The values that an approval showed, by their labels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub show: Option<Value>,
+    /// The value that an approval proposed. The one that was approved is `value` in the output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proposed: Option<Value>,
     /// The output of the attempt, or null if it has not succeeded.
     pub output: Value,
     /// Why the attempt failed.

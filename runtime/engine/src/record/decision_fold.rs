@@ -91,8 +91,7 @@ impl<'a> DecisionFold<'a> {
                 self.assignments.insert(key, assignment);
             }
             Fact::Cancelled { .. } => self.close_all(Status::Cancelled, Some(*at)),
-            // A child workflow decides nothing itself. Its steps do.
-            Fact::Started(start) if start.kind != StepKind::Workflow => self.open(event, start),
+            Fact::Started(start) if is_decision(&start.kind) => self.open(event, start),
             _ => self.apply_to_open_decision(event),
         }
     }
@@ -130,6 +129,8 @@ impl<'a> DecisionFold<'a> {
             principal: header.principal.name().to_owned(),
             user: header.principal.user.clone(),
             input: start.input.clone(),
+            show: None,
+            proposed: None,
             output: Value::Null,
             error: None,
             cached: false,
@@ -166,10 +167,11 @@ impl<'a> DecisionFold<'a> {
                 });
             }
             Fact::TurnAnswered { .. } => add_turn(decision, event),
-            Fact::WaitOpened(_) | Fact::EventAwaited { .. } | Fact::TimerSet { .. } => {
+            Fact::WaitOpened(request) => {
                 decision.status = Status::Waiting;
+                decision.show = request.show.clone();
+                decision.proposed = request.edit.as_ref().map(|edit| edit.value.clone());
             }
-            Fact::EventTaken { .. } => decision.status = Status::Running,
             Fact::WaitAnswered(response) => {
                 decision.status = Status::Running;
                 decision.responses.push(HumanResponse {
@@ -279,6 +281,14 @@ impl<'a> DecisionFold<'a> {
             }
         }
         sources
+    }
+}
+
+/// Returns whether an attempt decides anything. In a child workflow, it is the steps that do.
+fn is_decision(kind: &StepKind) -> bool {
+    match kind {
+        StepKind::Skill(_) | StepKind::Call | StepKind::Approval => true,
+        StepKind::Wait | StepKind::Sleep | StepKind::Workflow => false,
     }
 }
 

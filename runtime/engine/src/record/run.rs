@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 use stipule_contracts::Digest;
 
-use crate::event::ItemError;
+use crate::event::{ConcurrencyGroup, ItemError};
 use crate::guidance::Language;
 use crate::{Failure, Path, RunId, RunState, Status, Timestamp, Usage, Wait};
 
@@ -34,6 +34,9 @@ pub struct Run {
     pub ended_at: Option<Timestamp>,
     /// The status of the run.
     pub status: Status,
+    /// The runs with which this one takes turns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concurrency: Option<ConcurrencyGroup>,
     /// The input as it was given.
     pub input: Value,
     /// The workflow's output, or null if the run has not succeeded.
@@ -44,7 +47,7 @@ pub struct Run {
     pub steps: IndexMap<String, StepResult>,
     /// The loops that have failed items, including those inside child workflows.
     pub failed_items: Vec<FailedItems>,
-    /// The requests that a person has yet to answer.
+    /// What the run waits for: answers from people, events and times.
     pub waiting: Vec<Wait>,
     /// What the run has spent on models.
     pub usage: Usage,
@@ -127,12 +130,13 @@ impl Run {
             started_at: state.started_at,
             ended_at: state.ended_at,
             status: result.status,
+            concurrency: header.concurrency.clone(),
             input: header.input.clone(),
             output: result.output,
             error: result.error,
             steps,
             failed_items,
-            waiting: state.waits().cloned().collect(),
+            waiting: state.describe_waits(),
             usage: state.usage(&Path::root()),
             usage_by_step,
             language: state.language.clone(),

@@ -2,7 +2,7 @@
 //!
 //! The timeline is a fold of the log, so an exported trace and a waterfall in the terminal show the
 //! same spans. Each piece of work has a span, and inside it a *leaf* span for each of its turns,
-//! calls and waits for a person.
+//! calls and waits.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -70,9 +70,9 @@ pub enum SpanWork {
         /// The id that the model gave the call, if a model asked for it.
         tool_call_id: Option<String>,
     },
-    /// The span is a wait for a person.
+    /// The span is a wait for a person, an event or a time.
     Wait {
-        /// The kind of answer that is needed.
+        /// What is waited for.
         reason: WaitKind,
     },
 }
@@ -306,6 +306,14 @@ impl<L: SpanListener> Update<'_, L> {
                 let reason = request.kind;
                 self.open_leaf(SpanWork::Wait { reason }, task_span);
             }
+            Fact::EventAwaited { .. } => {
+                let reason = WaitKind::Event;
+                self.open_leaf(SpanWork::Wait { reason }, task_span);
+            }
+            Fact::TimerSet { .. } => {
+                let reason = WaitKind::Timer;
+                self.open_leaf(SpanWork::Wait { reason }, task_span);
+            }
             _ => {}
         }
     }
@@ -313,7 +321,7 @@ impl<L: SpanListener> Update<'_, L> {
     fn close_spans_for_fact(&mut self) {
         let Event { path, fact, .. } = self.event;
         match fact {
-            Fact::TurnAnswered { .. } | Fact::WaitAnswered(_) => {
+            Fact::TurnAnswered { .. } | Fact::WaitAnswered(_) | Fact::EventTaken { .. } => {
                 self.close_leaf(Status::Succeeded, None);
             }
             Fact::CallEnded(ending) => {

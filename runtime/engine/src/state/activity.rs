@@ -67,6 +67,8 @@ pub(crate) struct Attempt {
     pub unanswered_turns: u32,
     /// A person's answer to a wait that was not about a call.
     pub response: Option<HumanResponse>,
+    /// The value that the attempt has asked a person to approve or correct.
+    pub proposed: Option<Value>,
     /// The data of the external event that ended the attempt's wait.
     pub event_data: Option<Value>,
     cost_usd: f64,
@@ -258,9 +260,11 @@ impl Activity {
             Fact::WaitOpened(_) | Fact::WaitAnswered(_) if self.open_call().is_some() => {
                 self.apply_to_open_call(fact);
             }
-            Fact::WaitOpened(_) | Fact::EventAwaited { .. } | Fact::TimerSet { .. } => {
+            Fact::WaitOpened(request) => {
                 self.attempt.clear_wait_result();
+                self.attempt.proposed = request.edit.as_ref().map(|edit| edit.value.clone());
             }
+            Fact::EventAwaited { .. } | Fact::TimerSet { .. } => self.attempt.clear_wait_result(),
             Fact::WaitAnswered(response) => self.attempt.response = Some((**response).clone()),
             _ => {}
         }

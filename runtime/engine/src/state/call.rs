@@ -147,7 +147,7 @@ impl CallRecord {
     fn apply_response(&mut self, response: &HumanResponse) {
         let person = Some(response.by.name().to_owned());
         match response.answer {
-            Answer::Approve => self.approved_by = person,
+            Answer::Approve | Answer::Correct(_) => self.approved_by = person,
             Answer::Reject => {}
             Answer::Output(_) | Answer::Fail => self.resolved_by = person,
             Answer::Retry => {

@@ -20,8 +20,8 @@ pub(crate) struct Mailbox {
 #[derive(Clone, Debug)]
 pub(crate) struct UnreadEvent {
     pub id: String,
-    pub received_at: Timestamp,
-    data: Value,
+    pub sent_at: Timestamp,
+    pub data: Value,
 }
 
 impl Mailbox {
@@ -30,19 +30,19 @@ impl Mailbox {
         self.received.contains_key(id)
     }
 
-    /// Returns the oldest event for a subject that no wait has taken.
-    pub(crate) fn oldest(&self, subject: &Subject) -> Option<&UnreadEvent> {
-        self.unread.get(subject)?.front()
+    /// Returns the events for a subject that no wait has taken, oldest first.
+    pub(crate) fn unread(&self, subject: &Subject) -> impl Iterator<Item = &UnreadEvent> {
+        self.unread.get(subject).into_iter().flatten()
     }
 
-    pub(super) fn add(&mut self, event: &ExternalEvent, received_at: Timestamp) {
+    pub(super) fn add(&mut self, event: &ExternalEvent) {
         self.received
             .insert(event.id.clone(), event.subject.clone());
 
         let queue = self.unread.entry(event.subject.clone()).or_default();
         queue.push_back(UnreadEvent {
             id: event.id.clone(),
-            received_at,
+            sent_at: Timestamp(event.sent_at),
             data: event.data.clone(),
         });
     }

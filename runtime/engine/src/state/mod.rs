@@ -6,6 +6,7 @@
 mod activity;
 mod call;
 mod counts;
+mod events;
 mod loops;
 mod mailbox;
 pub(crate) mod size;
@@ -22,6 +23,8 @@ pub(crate) use self::activity::Activity;
 pub use self::call::CallRecord;
 pub(crate) use self::call::CallStage;
 pub(crate) use self::counts::CallCounts;
+use self::events::AwaitedEvent;
+pub use self::events::{EventFit, Listening};
 use self::mailbox::Mailbox;
 pub(crate) use self::task::Task;
 pub(crate) use self::waits::Awaited;
@@ -29,7 +32,7 @@ use self::waits::Waits;
 pub use self::waits::{HeldCall, Wait};
 use crate::event::{
     Answer, AssignmentKey, CallEnding, CarriedLoop, Event, FIRST_RELEASE, Fact, RunHeader,
-    SkillPin, StepKind,
+    SkillPin, StepKind, Subject,
 };
 use crate::files::HeldFiles;
 use crate::guidance::Language;
@@ -69,6 +72,8 @@ pub struct RunState {
     pub(crate) open_waits: Waits,
     /// The external events that no wait has taken yet.
     pub(crate) mailbox: Mailbox,
+    /// The subject of all work that has waited for an event. Every attempt has the same.
+    subjects: HashMap<Path, Subject>,
     /// The work that has started. The run itself is at the root.
     tasks: foldhash::HashMap<Path, Task>,
     /// The work that has had a fatal failure, in order, so that a retry need not look at all tasks.
@@ -99,6 +104,17 @@ impl RunState {
         self.open_waits
             .iter()
             .filter_map(|(_, wait)| wait.human_wait())
+    }
+
+    /// Returns the request to a person that the work at `path` has open.
+    pub fn wait_at(&self, path: &Path) -> Option<&Wait> {
+        self.open_waits.get(path)?.human_wait()
+    }
+
+    /// Describes the open waits of every kind, oldest first.
+    pub(crate) fn describe_waits(&self) -> Vec<Wait> {
+        let waits = self.open_waits.iter();
+        waits.map(|(path, wait)| wait.describe(path)).collect()
     }
 
     /// Returns whether the run is asking a person for an approval, or about a write in doubt.
@@ -211,6 +227,7 @@ impl RunState {
             allowed_calls: CallCounts::default(),
             open_waits: Waits::default(),
             mailbox: Mailbox::default(),
+            subjects: HashMap::new(),
             tasks,
         }
     }
@@ -237,7 +254,7 @@ impl RunState {
         // The first three change no work, so a run that waits or has ended stays as it is.
         match fact {
             Fact::Forked(fork) => self.forks.push(fork.clone()),
-            Fact::EventReceived(received) => self.mailbox.add(received, event.at),
+            Fact::EventReceived(received) => self.mailbox.add(received),
             Fact::Stopped => {}
             _ => self.apply_to_work(event),
         }
@@ -295,9 +312,12 @@ impl RunState {
             Fact::EventAwaited {
                 subject,
                 expires_at,
+                schema,
             } => {
+                self.subjects.insert(path.clone(), subject.clone());
+                let awaited = AwaitedEvent::new(subject.clone(), schema.clone());
                 self.open_waits
-                    .open_for_event(path, subject, Timestamp(*expires_at));
+                    .open_for_event(path, awaited, Timestamp(*expires_at));
             }
             Fact::TimerSet { at } => self.open_waits.open_timer(path, Timestamp(*at)),
             Fact::EventTaken { id } => self.take_event(path, id),

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::event::{CallEnding, Fact};
+use crate::event::{CallEnding, Fact, HumanRequest};
 use crate::gateway::Reply;
 
 /// A run that holds more than this starts no further work, because all of a run is in memory while
@@ -26,13 +26,22 @@ pub(super) fn of_fact(fact: &Fact) -> usize {
         } => of_reply(reply) + reasoning.as_deref().unwrap_or_default().len(),
         Fact::CallProposed(proposal) => of_value(&proposal.args),
         Fact::CallEnded(ending) => of_ending(ending),
-        Fact::WaitOpened(request) => request.message.len(),
+        Fact::WaitOpened(request) => of_request(request),
+        Fact::EventAwaited { schema, .. } => of_values(schema.as_deref()),
         Fact::EventReceived(event) => of_value(&event.data),
         Fact::Failed { failure, .. } | Fact::RetryScheduled { failure, .. } => {
             failure.message.len()
         }
         _ => 0,
     }
+}
+
+fn of_request(request: &HumanRequest) -> usize {
+    let mut bytes = request.message.len() + of_values(&request.show);
+    if let Some(edit) = &request.edit {
+        bytes += of_value(&edit.value) + of_value(&edit.schema);
+    }
+    bytes
 }
 
 fn of_reply(reply: &Reply) -> usize {

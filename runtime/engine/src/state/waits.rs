@@ -8,24 +8,28 @@ use serde_json::Value;
 use stipule_plan::policy::Approval;
 
 use super::call::CallRecord;
-use crate::event::{HumanRequest, Subject, WaitKind};
+use super::events::AwaitedEvent;
+use crate::event::{Edit, HumanRequest, Subject, WaitKind};
+use crate::serialization::is_default;
 use crate::{Path, Timestamp};
 
-/// A request that a person has yet to answer.
+/// Something that a run waits for: a person's answer, an event or a time.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Wait {
     /// The step that waits.
     pub step: Path,
-    /// The kind of answer that is needed.
+    /// What it waits for.
     pub kind: WaitKind,
-    /// The text that the person is shown.
+    /// The text that a person is shown.
     pub message: String,
     /// Who may answer.
     #[serde(flatten)]
     pub approval: Approval,
-    /// When the wait times out.
+    /// When the wait times out, or the sleep ends.
     pub expires_at: Option<Timestamp>,
-    /// The number of this request among all that the run has made to people, from 1.
+    /// The number of this request among all that the run has made to people, from 1. An event
+    /// and a timer have none.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub number: u32,
     /// The call that is to be approved, or is in doubt.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -33,6 +37,38 @@ pub struct Wait {
     /// The `approval` steps that came before a write in doubt.
     #[serde(skip)]
     pub approval_steps: Vec<Path>,
+    /// The values that an approval shows, by their labels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub show: Option<Value>,
+    /// The value that an approval lets a person correct.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edit: Option<Edit>,
+    /// The name of the event that the step waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event: Option<String>,
+    /// The key of that event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+}
+
+impl Wait {
+    /// Returns a wait that has none of the details of any kind.
+    fn new(step: &Path, kind: WaitKind, message: String, expires_at: Option<Timestamp>) -> Self {
+        Self {
+            step: step.clone(),
+            kind,
+            message,
+            approval: Approval::default(),
+            expires_at,
+            number: 0,
+            call: None,
+            approval_steps: Vec::new(),
+            show: None,
+            edit: None,
+            event: None,
+            key: None,
+        }
+    }
 }
 
 /// A call that waits for a person.
@@ -68,8 +104,8 @@ pub(crate) struct OpenWait {
 pub(crate) enum Awaited {
     /// A person's answer that names this exact wait ends it.
     Person(Box<Wait>),
-    /// An external event with this subject ends it.
-    Event(Subject),
+    /// An external event with the right subject and data ends it.
+    Event(AwaitedEvent),
     /// Nothing does: the wait is a timer.
     Deadline,
 }
@@ -80,6 +116,26 @@ impl OpenWait {
         match &self.awaited {
             Awaited::Person(wait) => Some(wait),
             Awaited::Event(_) | Awaited::Deadline => None,
+        }
+    }
+
+    /// Describes the wait, which is at `path`, for a run's document.
+    pub(super) fn describe(&self, path: &Path) -> Wait {
+        match &self.awaited {
+            Awaited::Person(wait) => (**wait).clone(),
+            Awaited::Event(awaited) => {
+                let Subject { name, key } = &awaited.subject;
+                let message = format!("Waiting for the event `{name}` with the key `{key}`");
+                Wait {
+                    event: Some(name.clone()),
+                    key: Some(key.clone()),
+                    ..Wait::new(path, WaitKind::Event, message, self.deadline)
+                }
+            }
+            Awaited::Deadline => {
+                let message = format!("Sleeping until {}", self.deadline.unwrap_or_default());
+                Wait::new(path, WaitKind::Timer, message, self.deadline)
+            }
         }
     }
 
@@ -119,10 +175,26 @@ impl Waits {
             .filter_map(|path| self.by_path.get_key_value(path))
     }
 
-    /// Returns the path of the oldest wait for a subject that has not timed out by `now`.
-    pub(crate) fn first_for_subject(&self, subject: &Subject, now: Timestamp) -> Option<&Path> {
-        let mut paths = self.by_subject.get(subject)?.values();
-        paths.find(|path| self.get(path).is_some_and(|wait| !wait.is_due(now)))
+    /// Returns the waits for a subject that have not timed out by `time`, oldest first.
+    pub(crate) fn for_subject(
+        &self,
+        subject: &Subject,
+        time: Timestamp,
+    ) -> impl Iterator<Item = (&Path, &AwaitedEvent)> {
+        let paths = self.by_subject.get(subject).into_iter();
+        paths.flat_map(BTreeMap::values).filter_map(move |path| {
+            let wait = self.get(path)?;
+            match &wait.awaited {
+                Awaited::Event(awaited) if !wait.is_due(time) => Some((path, awaited)),
+                _ => None,
+            }
+        })
+    }
+
+    /// Returns whether any wait for a subject is open.
+    pub(super) fn has_subject(&self, subject: &Subject) -> bool {
+        let paths = self.by_subject.get(subject);
+        paths.is_some_and(|paths| !paths.is_empty())
     }
 
     pub(super) fn is_asking(&self) -> bool {
@@ -144,20 +216,24 @@ impl Waits {
         self.total_human_requests += 1;
         let expires_at = request.expires_at.map(Timestamp);
         let wait = Wait {
-            step: path.clone(),
-            kind: request.kind,
-            message: request.message.clone(),
             approval: request.approval.clone(),
-            expires_at,
             number: self.total_human_requests,
             call,
             approval_steps: request.approval_steps.clone(),
+            show: request.show.clone(),
+            edit: request.edit.clone(),
+            ..Wait::new(path, request.kind, request.message.clone(), expires_at)
         };
         self.open(path, Awaited::Person(Box::new(wait)), expires_at);
     }
 
-    pub(super) fn open_for_event(&mut self, path: &Path, subject: &Subject, expires_at: Timestamp) {
-        self.open(path, Awaited::Event(subject.clone()), Some(expires_at));
+    pub(super) fn open_for_event(
+        &mut self,
+        path: &Path,
+        awaited: AwaitedEvent,
+        expires_at: Timestamp,
+    ) {
+        self.open(path, Awaited::Event(awaited), Some(expires_at));
     }
 
     pub(super) fn open_timer(&mut self, path: &Path, at: Timestamp) {
@@ -175,8 +251,8 @@ impl Waits {
         }
         match &awaited {
             Awaited::Person(_) => self.open_human_requests += 1,
-            Awaited::Event(subject) => {
-                let paths = self.by_subject.entry(subject.clone()).or_default();
+            Awaited::Event(awaited) => {
+                let paths = self.by_subject.entry(awaited.subject.clone()).or_default();
                 paths.insert(sequence, path.clone());
             }
             Awaited::Deadline => {}
@@ -202,8 +278,8 @@ impl Waits {
         }
         match &wait.awaited {
             Awaited::Person(_) => self.open_human_requests -= 1,
-            Awaited::Event(subject) => {
-                if let Some(paths) = self.by_subject.get_mut(subject) {
+            Awaited::Event(awaited) => {
+                if let Some(paths) = self.by_subject.get_mut(&awaited.subject) {
                     paths.remove(&wait.sequence);
                 }
             }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use stipule_contracts::Risk;
-use stipule_contracts::schema::Kinds;
 use stipule_contracts::types::Type;
 use stipule_source::{Code, Diagnostic, Report, Span};
 
@@ -11,7 +10,7 @@ use super::checker::{Checker, with_previous};
 use super::context::Mode;
 use super::edge::{Reader, Supplied};
 use crate::expression::{Formula, TypeEnv};
-use crate::policy::{Approval, Contract, Grant};
+use crate::policy::{Contract, Grant};
 use crate::workflow::{Task, WrittenStep, pinned_arguments};
 use crate::{Action, Assertion, SkillCall};
 
@@ -25,7 +24,9 @@ impl Checker<'_> {
         let (action, result) = match step.task.as_ref()? {
             Task::Value => self.check_value(step, env),
             Task::Assert(assertion) => self.check_assertion(assertion, step, env),
-            Task::Approval(approval) => self.check_approval(approval, step, env),
+            Task::Approval(review) => self.check_approval(review, step, env),
+            Task::Wait(wait) => self.check_wait(wait, step, env),
+            Task::Sleep(sleep) => self.check_sleep(*sleep, step, env),
             Task::Skill(reference, mention) => {
                 let call = self.skill_call(reference, mention, step, self.report);
                 self.check_skill(call, step, env)?
@@ -72,19 +73,6 @@ impl Checker<'_> {
             message.type_of(&env.unless(&assertion.condition), self.report);
         }
         (Action::Assert(Box::new(assertion.clone())), result)
-    }
-
-    fn check_approval(
-        &self,
-        approval: &Approval,
-        step: &WrittenStep,
-        env: &TypeEnv<'_>,
-    ) -> (Action, Type) {
-        let text = Type::scalar(Kinds::STRING);
-        let result = Type::record([("by", text.clone()), ("note", text.or(Type::null()))]);
-
-        self.check_edge(&step.input, None, &with_previous(step, env, &result));
-        (Action::Approval(approval.clone()), result)
     }
 
     /// Proves that the step's input fits every version of its skill.
@@ -231,6 +219,8 @@ impl Checker<'_> {
             Task::Value
             | Task::Assert(_)
             | Task::Approval(_)
+            | Task::Wait(_)
+            | Task::Sleep(_)
             | Task::LanguageSkills
             | Task::Prompt(_) => false,
             Task::Call(name, _) => self.is_write(name),

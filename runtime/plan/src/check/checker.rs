@@ -102,6 +102,12 @@ impl<'a> Checker<'a> {
         }
 
         self.check_rollout_key(&progress.input);
+        if let Some(concurrency) = &workflow.concurrency
+            && let Some(key) = &concurrency.key
+        {
+            self.check_concurrency_key(key, &progress.input);
+        }
+
         let mut env = progress.env();
         progress.assertions.apply_all(&mut env);
         let result = self.check_output(&env);

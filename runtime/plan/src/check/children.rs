@@ -29,6 +29,17 @@ impl Checker<'_> {
             return None;
         };
 
+        if let Some(concurrency) = &child.concurrency {
+            let message = format!(
+                "`{name}` has a `concurrency`, which cannot hold for a child workflow, since that \
+                 is a part of its caller's run"
+            );
+            let help = "move `concurrency` to the workflow that is started as a run";
+            let error = Diagnostic::error(Code::InvalidValue, message, mention);
+            let error = error.related(&concurrency.span, "it is declared here");
+            self.report.add(error.help(help));
+        }
+
         let result = child.result.clone();
         let reader = child
             .input_schema

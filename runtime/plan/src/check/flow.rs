@@ -15,15 +15,25 @@ use crate::{Action, Plan, SkillCall, Step};
 /// Reports each unsafe flow. Returns the capabilities that are safe only because every call needs
 /// approval.
 pub(super) fn check(plan: &Plan, report: &Report) -> Vec<String> {
+    check_from(plan, &Taint::of_input(plan), report)
+}
+
+/// Does the same for the runs that a trigger starts. Their input is untrusted, whatever the
+/// workflow's `input_labels` say.
+pub(super) fn check_triggered(plan: &Plan, trigger: &str, report: &Report) -> Vec<String> {
+    let mut input = Taint::of_input(plan);
+    input.untrusted = Some(Origin::Trigger(trigger));
+    check_from(plan, &input, report)
+}
+
+fn check_from<'a>(plan: &'a Plan, input: &Taint<'a>, report: &Report) -> Vec<String> {
     let mut flow = Flow {
         report,
         answers: Vec::new(),
         needing_approval: BTreeSet::new(),
     };
     if has_outbound_capability(plan) {
-        let labels = plan.input_labels.as_deref().unwrap_or(&[Label::Untrusted]);
-        let input = Taint::labelled(labels, Origin::Input);
-        flow.follow_workflow(plan, &input, &Position::default());
+        flow.follow_workflow(plan, input, &Position::default());
     }
 
     let capabilities = flow.needing_approval.into_iter();
@@ -43,6 +53,8 @@ fn has_outbound_capability(plan: &Plan) -> bool {
 enum Origin<'a> {
     Input,
     Capability(&'a str),
+    Event(&'a str),
+    Trigger(&'a str),
 }
 
 impl fmt::Display for Origin<'_> {
@@ -50,6 +62,8 @@ impl fmt::Display for Origin<'_> {
         match self {
             Self::Input => f.write_str("the workflow's input"),
             Self::Capability(name) => write!(f, "`{name}`"),
+            Self::Event(name) => write!(f, "the event `{name}`"),
+            Self::Trigger(name) => write!(f, "the trigger `{name}`"),
         }
     }
 }
@@ -79,6 +93,11 @@ impl<'a> Taint<'a> {
             private: labels.contains(&Label::Private).then_some(origin),
             answers: Answers::new(),
         }
+    }
+
+    fn of_input(plan: &Plan) -> Self {
+        let labels = plan.input_labels.as_deref().unwrap_or(&[Label::Untrusted]);
+        Self::labelled(labels, Origin::Input)
     }
 
     /// Returns the taint of what a capability gives.
@@ -187,10 +206,11 @@ impl<'a> Flow<'a, '_> {
             ..Outcome::default()
         };
         match &step.action {
-            Action::Value | Action::Assert(_) => {}
-            Action::Approval(_) => {
-                outcome.output = Taint::default();
-                outcome.approved = position.earlier.clone();
+            Action::Value | Action::Assert(_) | Action::Sleep(_) => {}
+            Action::Approval(_) => outcome.approved = position.earlier.clone(),
+            // The key only picks the event, and no error quotes it.
+            Action::Wait(wait) => {
+                outcome.output = Taint::labelled(&[Label::Untrusted], Origin::Event(&wait.event));
             }
             Action::Workflow(child) => {
                 // A child may add labels to what it is given, but cannot take any away.
@@ -312,7 +332,14 @@ fn position_of(step: &Step, start: &Position, outcomes: &[Outcome<'_>]) -> Posit
 /// Returns the expressions whose values a step passes on. Those of `when` and `until` only steer
 /// it.
 fn data_expressions(step: &Step) -> Vec<&Expression> {
-    let mut expressions = step.input.expressions();
+    let mut expressions = match &step.action {
+        // An approval passes on only the value that the person may correct.
+        Action::Approval(review) => match &review.edit {
+            Some(edit) => edit.value.expressions(),
+            None => return Vec::new(),
+        },
+        _ => step.input.expressions(),
+    };
     // Later steps can read the error of an assertion, which may quote any of its values.
     if let Action::Assert(assertion) = &step.action {
         expressions.extend(assertion.expressions());

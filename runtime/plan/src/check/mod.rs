@@ -22,6 +22,8 @@ mod route;
 mod single_skill;
 mod sites;
 mod skills;
+mod trigger;
+mod waits;
 
 use std::sync::Arc;
 

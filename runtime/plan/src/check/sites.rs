@@ -147,6 +147,8 @@ impl Search<'_> {
             | Task::Value
             | Task::Assert(_)
             | Task::Approval(_)
+            | Task::Wait(_)
+            | Task::Sleep(_)
             | Task::Prompt(_) => return None,
         };
 

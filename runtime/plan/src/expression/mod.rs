@@ -37,6 +37,7 @@ use stipule_source::{Excerpt, Span};
 pub use self::conditions::TextTest;
 pub use self::error::EvalError;
 use self::eval::Evaluator;
+pub(crate) use self::filters::millis_since_epoch;
 pub use self::formula::{Form, Formula};
 use self::scan::Layout;
 pub use self::scope::{Scope, With};

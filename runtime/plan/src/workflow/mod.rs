@@ -2,8 +2,11 @@
 
 mod assertion;
 mod built_in;
+mod concurrency;
 mod options;
+mod review;
 mod step;
+mod waits;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,9 +20,12 @@ use stipule_source::{Report, Span};
 
 pub use self::assertion::Assertion;
 pub use self::built_in::ChatOptions;
+pub use self::concurrency::{Concurrency, ConcurrencyGroup, WhenBusy};
 pub use self::options::{Budget, ForEach, OnError, Options, Repeat, Retry};
+pub use self::review::{Editable, Review};
 pub use self::step::Scope;
 pub(crate) use self::step::{Task, TaskKind, WrittenPrompt, WrittenStep, pinned_arguments};
+pub use self::waits::{EventWait, Sleep};
 use crate::expression::Formula;
 use crate::policy::{Approval, Label, lint_schema};
 
@@ -36,6 +42,7 @@ pub struct Workflow {
     pub(crate) output_schema: Option<Schema>,
     pub(crate) budget: Option<Budget>,
     pub(crate) rollout_key: Option<Formula>,
+    pub(crate) concurrency: Option<Concurrency>,
     pub(crate) steps: IndexMap<String, WrittenStep>,
     pub(crate) output: Option<Formula>,
     pub(crate) keys: KeySpans,
@@ -85,6 +92,9 @@ impl Workflow {
         let output_schema = fields.optional("output_schema", |node| schemas.read(node));
         let budget = Budget::read(fields);
         let rollout_key = read_formula(fields, "rollout_key");
+        let concurrency = fields
+            .get("concurrency")
+            .and_then(|node| Concurrency::read(node, report));
         let output = read_formula(fields, "output");
 
         let mut steps = IndexMap::new();
@@ -100,9 +110,7 @@ impl Workflow {
         source["input_schema"] = json!(input_schema);
         source["output_schema"] = json!(output_schema);
         for (step_name, step) in &steps {
-            if let Some(Task::Prompt(prompt)) = &step.task {
-                source["steps"][step_name]["output_schema"] = json!(prompt.output_schema);
-            }
+            step.write_schemas_into(&mut source["steps"][step_name]);
         }
 
         Some(Self {
@@ -112,6 +120,7 @@ impl Workflow {
             output_schema,
             budget,
             rollout_key,
+            concurrency,
             output,
             keys: KeySpans::of(fields.node()),
             ..Self::new(name, steps, source)
@@ -128,6 +137,7 @@ impl Workflow {
             output_schema: None,
             budget: None,
             rollout_key: None,
+            concurrency: None,
             steps,
             output: None,
             keys: KeySpans::default(),
@@ -151,7 +161,7 @@ impl Workflow {
     pub fn approvals(&self) -> Vec<(&str, &Approval, Range<usize>)> {
         let mut approvals = Vec::new();
         for (index, (name, step)) in self.steps.iter().enumerate() {
-            let Some(Task::Approval(approval)) = &step.task else {
+            let Some(Task::Approval(review)) = &step.task else {
                 continue;
             };
             let start = step.span.range().start;
@@ -159,7 +169,7 @@ impl Workflow {
                 Some((_, next)) => next.span.range().start,
                 None => usize::MAX,
             };
-            approvals.push((name.as_str(), approval, start..end));
+            approvals.push((name.as_str(), &review.approval, start..end));
         }
         approvals
     }

@@ -24,7 +24,7 @@ pub struct Options {
     pub repeat: Option<Repeat>,
     /// The step is tried again after a failure.
     pub retry: Option<Retry>,
-    /// How long one attempt may take, or how long an approval waits for its answer.
+    /// How long one attempt may take, or how long it waits for an answer or an event.
     pub timeout: Option<Duration>,
     /// What the step may spend on models.
     pub budget: Option<Budget>,

@@ -1,6 +1,7 @@
 //! One step of a workflow, as its file gives it.
 
 use indexmap::IndexMap;
+use serde_json::{Value, json};
 use stipule_contracts::schema::SchemaLoader;
 use stipule_contracts::{Risk, Schema, SkillRef};
 use stipule_source::yaml::{Entry, Fields, Kind, Node, Read};
@@ -9,9 +10,11 @@ use stipule_source::{Code, Diagnostic, Report, Span};
 use super::assertion::Assertion;
 use super::options::{Options, Retry};
 use super::read_formula;
+use super::review::Review;
+use super::waits::{EventWait, Sleep};
 use crate::ModelOptions;
 use crate::expression::{Expression, Form, Formula};
-use crate::policy::{Approval, Pattern, lint_schema};
+use crate::policy::{Pattern, lint_schema};
 
 /// A step whose names are not yet resolved.
 #[derive(Debug)]
@@ -20,7 +23,7 @@ pub(crate) struct WrittenStep {
     pub span: Span,
     /// What it does, or `None` if that could not be read.
     pub task: Option<Task>,
-    /// Its `with`, its value, or its approval's text.
+    /// Its `with`, its value, its approval's text, its event's key, or how long it sleeps.
     pub input: Formula,
     pub scope: Scope,
     /// The steps that its `needs` names, each with its place.
@@ -39,7 +42,9 @@ pub(crate) enum Task {
     Call(String, Span),
     Value,
     Assert(Box<Assertion>),
-    Approval(Approval),
+    Approval(Box<Review>),
+    Wait(Box<EventWait>),
+    Sleep(Sleep),
     Workflow(String, Span),
     Route { among: Pattern, max_risk: Risk },
     Prompt(Box<WrittenPrompt>),
@@ -54,6 +59,8 @@ pub(crate) enum TaskKind {
     Value,
     Assert,
     Approval,
+    Wait,
+    Sleep,
     Workflow,
     Route,
     Prompt,
@@ -74,12 +81,14 @@ pub(crate) struct WrittenPrompt {
 pub type Scope = IndexMap<String, (Span, Formula)>;
 
 impl TaskKind {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 11] = [
         Self::Skill,
         Self::Call,
         Self::Value,
         Self::Assert,
         Self::Approval,
+        Self::Wait,
+        Self::Sleep,
         Self::Workflow,
         Self::Route,
         Self::Prompt,
@@ -93,6 +102,8 @@ impl TaskKind {
             Self::Value => "value",
             Self::Assert => "assert",
             Self::Approval => "approval",
+            Self::Wait => "wait",
+            Self::Sleep => "sleep",
             Self::Workflow => "workflow",
             Self::Route => "route",
             Self::Prompt => "prompt",
@@ -127,7 +138,7 @@ impl TaskKind {
     }
 
     fn takes_retry(self) -> bool {
-        self.takes_scope() || self == Self::Workflow
+        self.takes_scope() || matches!(self, Self::Workflow | Self::Wait)
     }
 
     fn takes_timeout(self) -> bool {
@@ -143,6 +154,8 @@ impl Task {
             Self::Value => TaskKind::Value,
             Self::Assert(_) => TaskKind::Assert,
             Self::Approval(_) => TaskKind::Approval,
+            Self::Wait(_) => TaskKind::Wait,
+            Self::Sleep(_) => TaskKind::Sleep,
             Self::Workflow(..) => TaskKind::Workflow,
             Self::Route { .. } => TaskKind::Route,
             Self::Prompt(_) => TaskKind::Prompt,
@@ -264,7 +277,14 @@ impl WrittenStep {
                 let assertion = Assertion::read(node, fields);
                 self.task = assertion.map(|assertion| Task::Assert(Box::new(assertion)));
             }
-            TaskKind::Approval => self.read_approval(node, fields),
+            TaskKind::Approval => self.read_approval(node, fields, schemas),
+            TaskKind::Wait => self.read_wait(node, fields, schemas),
+            TaskKind::Sleep => {
+                if let Some((sleep, input)) = Sleep::read(node, report) {
+                    self.input = input;
+                    self.task = Some(Task::Sleep(sleep));
+                }
+            }
             TaskKind::Route => self.task = read_route(node, report),
             TaskKind::Prompt => {
                 if let Some(prompt) = WrittenPrompt::read(node, fields, schemas) {
@@ -274,16 +294,43 @@ impl WrittenStep {
         }
     }
 
-    fn read_approval(&mut self, text: &Node, fields: &mut Fields<'_>) {
+    fn read_approval(&mut self, text: &Node, fields: &mut Fields<'_>, schemas: SchemaLoader<'_>) {
         let report = fields.report();
-        let approvers = Approval::read_approvers(fields);
+        let review = Review::read(fields, schemas);
 
         self.input = match text.kind {
             Kind::Text(_) => Formula::prose(text, report),
             _ => Formula::read(text, report),
         };
         if report.keep(text.text()).is_some() {
-            self.task = Some(Task::Approval(Approval { approvers }));
+            self.task = review.map(|review| Task::Approval(Box::new(review)));
+        }
+    }
+
+    fn read_wait(&mut self, node: &Node, fields: &mut Fields<'_>, schemas: SchemaLoader<'_>) {
+        let report = fields.report();
+        if fields.get("timeout").is_none() {
+            report.add(EventWait::missing_timeout(&self.span));
+        }
+
+        let timeout = self.options.timeout.unwrap_or_default();
+        if let Some((wait, key)) = EventWait::read(node, timeout, schemas, report) {
+            self.input = key;
+            self.task = Some(Task::Wait(Box::new(wait)));
+        }
+    }
+
+    /// Replaces each schema that the step's source names with the schema itself.
+    pub(super) fn write_schemas_into(&self, source: &mut Value) {
+        match &self.task {
+            Some(Task::Prompt(prompt)) => source["output_schema"] = json!(prompt.output_schema),
+            Some(Task::Wait(wait)) => source["wait"]["schema"] = json!(wait.schema),
+            Some(Task::Approval(review)) => {
+                if let Some(edit) = &review.edit {
+                    source["edit"]["schema"] = json!(edit.schema);
+                }
+            }
+            _ => {}
         }
     }
 
@@ -313,6 +360,9 @@ impl WrittenStep {
         expressions.extend(self.input.expressions());
         if let Some(Task::Assert(assertion)) = &self.task {
             expressions.extend(assertion.expressions());
+        }
+        if let Some(Task::Approval(review)) = &self.task {
+            expressions.extend(review.expressions());
         }
         if let Some(specialization) = &self.specialization {
             expressions.extend(specialization.expressions());

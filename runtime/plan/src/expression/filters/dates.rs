@@ -63,6 +63,15 @@ pub(in crate::expression) fn format_of_date(text: &str) -> Option<&'static str> 
     }
 }
 
+/// Returns the first millisecond since 1970 that is not before a time, or zero for an earlier time.
+/// A date means its first moment in UTC.
+pub(crate) fn millis_since_epoch(text: &str) -> Option<u64> {
+    let in_utc = |text| Moment::parse(text).ok()?.to_instant(&TimeZone::UTC).ok();
+    let elapsed = in_utc(text)?.since(in_utc("1970-01-01")?);
+    let nanos = u128::try_from(elapsed.as_nanos()).unwrap_or(0);
+    u64::try_from(nanos.div_ceil(1_000_000)).ok()
+}
+
 pub(super) fn check_date(text: &Value) -> Result<(), EvalError> {
     Moment::parse(&json::to_text(text)).map(drop)
 }

@@ -19,6 +19,7 @@ use serde_json::Value;
 use stipule_contracts::schema::Kinds;
 
 pub(super) use self::dates::format_of_date;
+pub(crate) use self::dates::millis_since_epoch;
 pub(super) use self::library::to_json;
 pub(super) use self::methods::truncation;
 pub(super) use self::ordering::has_instant;
