@@ -130,6 +130,12 @@ function decisionView(decision, onChange) {
   const addSection = (title, content) => view.append(h("section", {}, h("h3", {}, title), content));
 
   addSection("Input", valueView(decision.input));
+  if (decision.show !== undefined) {
+    addSection("Shown", shownValue(decision.show));
+  }
+  if (decision.proposed !== undefined) {
+    addSection("Proposed", valueView(decision.proposed));
+  }
   if (decision.status === "succeeded") {
     addSection("Output", valueView(decision.output));
   }
@@ -195,7 +201,8 @@ function describeModel({ answered, requested, provider, name }) {
  * @type {(response: PersonResponse) => HTMLElement}
  */
 function responseView({ by, answer, note }) {
-  const answerText = typeof answer === "string" ? answer : "applied";
+  const answerWithValue = Object.hasOwn(Object(answer), "output") ? "applied" : "corrected";
+  const answerText = typeof answer === "string" ? answer : answerWithValue;
   return h("p", {}, `${by.claim ?? by.user}: ${answerText}`, note && ` (${escapeInvisible(note)})`);
 }
 

@@ -61,6 +61,8 @@ type StepOutline = {
   grants: { capability: string; always_needs_approval: boolean }[];
   workflow: { workflow: string } | null;
   asserts: string | null;
+  event?: string | null;
+  sleep?: string | null;
   when: string | null;
   for_each: string | null;
   until: string | null;
@@ -81,11 +83,15 @@ type StepResult = { status: string; output: unknown; error: Failure | null };
 type Wait = {
   step: string;
   number: number;
-  kind: "approval" | "in_doubt";
+  kind: "approval" | "in_doubt" | "event" | "timer";
   message: string;
   approvers: string[] | null;
   expires_at: string | null;
   call?: { capability: string; args: unknown };
+  event?: string;
+  key?: string;
+  show?: unknown;
+  edit?: { value: unknown; schema: Schema };
 };
 
 type Question = Wait & {
@@ -165,6 +171,8 @@ type Decision = Timed &
     messages: Message[];
     context: { name: string; source: string; digest: string }[];
     responses: PersonResponse[];
+    show?: unknown;
+    proposed?: unknown;
     feedback: { metric: string; value: number; at: string; by: string }[];
   };
 

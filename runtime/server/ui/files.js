@@ -26,6 +26,8 @@ function isFileSchema(schema) {
  * @type {(spec: FieldSpec, fileSchema: Schema) => Field}
  */
 function fileField(spec, fileSchema) {
+  if (spec.context.editing) return fixedFileField(spec);
+
   const isList = spec.type === "array";
   const control = h("input", {
     type: "file",
@@ -61,6 +63,34 @@ function fileField(spec, fileSchema) {
     return uploaded[0] ?? spec.blank;
   };
   return { element: labelled(spec.label, control, spec.schema.description), read };
+}
+
+/**
+ * Builds a field that only names its files, since a correction cannot bring new ones.
+ * @type {(spec: FieldSpec) => Field}
+ */
+function fixedFileField(spec) {
+  const names = filesIn(spec.initial).map((file) => escapeInvisible(file.name));
+  const control = h("input", { readonly: true, value: names.join(", ") });
+  return { element: labelled(spec.label, control), read: () => spec.initial };
+}
+
+/**
+ * Returns the files in a value, at any depth.
+ * @type {(value: any) => FileValue[]}
+ */
+function filesIn(value) {
+  if (value === null || typeof value !== "object") return [];
+  if (isFile(value)) return [value];
+  return Object.values(value).flatMap(filesIn);
+}
+
+/**
+ * Returns whether a value has the shape of a file.
+ * @type {(value: any) => boolean}
+ */
+function isFile(value) {
+  return /^[0-9a-f]{64}$/.test(value?.$file) && typeof value.name === "string";
 }
 
 /**

@@ -20,6 +20,7 @@ const MAX_REFERENCE_HOPS = 8;
  * @property {number} depth
  * @property {boolean} isRequired Whether the enclosing object requires the field.
  * @property {boolean} isInOptional Whether some enclosing object may be left out.
+ * @property {{value: unknown}} [editing] What the field holds, if the form corrects a value.
  */
 
 /**
@@ -207,12 +208,29 @@ function typesOf(schema) {
 }
 
 /**
- * Builds the field that suits a schema. Whatever has no control of its own is edited as JSON.
+ * Builds the field for a schema.
  * @type {(schema: Schema, context: FieldContext) => Field}
  */
 function fieldFor(unresolved, context) {
-  const spec = fieldSpec(unresolved, context);
-  const { schema, type } = spec;
+  const field = suitableField(fieldSpec(unresolved, context));
+  const { editing } = context;
+  if (!editing) return field;
+
+  // A control cannot tell null from "" or from a missing value, so what is untouched is kept.
+  const untouched = JSON.stringify(field.read());
+  const read = () => {
+    const value = field.read();
+    return JSON.stringify(value) === untouched ? editing.value : value;
+  };
+  return { element: field.element, read };
+}
+
+/**
+ * Builds the field that suits a type. Whatever has no control of its own is edited as JSON.
+ * @type {(spec: FieldSpec) => Field}
+ */
+function suitableField(spec) {
+  const { schema, type, context } = spec;
   const items = resolveReference(schema.items ?? {}, context.root);
 
   if (isFileSchema(schema)) return fileField(spec, schema);
@@ -221,7 +239,7 @@ function fieldFor(unresolved, context) {
   if (type === "boolean") return enumField(spec, [true, false]);
   if (type === "string") return textField(spec);
   if (type === "integer" || type === "number") return numberField(spec);
-  if (type === "array" && items.type === "string") return linesField(spec);
+  if (type === "array" && items.type === "string" && fitsOnLines(spec)) return linesField(spec);
   if (schema.properties && context.depth < MAX_FIELDSET_DEPTH) {
     return objectField(spec, schema.properties);
   }
@@ -253,6 +271,8 @@ function fieldSpec(unresolved, context) {
     blank = "";
   }
 
+  // A default would make an object that is left out look filled in.
+  const initial = context.isInOptional ? undefined : schema.default;
   const optionalMark = !context.isRequired && h("span", { class: "muted" }, " optional");
   return {
     schema,
@@ -260,8 +280,7 @@ function fieldSpec(unresolved, context) {
     type,
     label: [schema.title ?? context.name, optionalMark],
     required: mustBePresent && !isNullable,
-    // A default would make an object that is left out look filled in.
-    initial: context.isInOptional ? undefined : schema.default,
+    initial: context.editing ? context.editing.value : initial,
     blank,
   };
 }
@@ -286,7 +305,18 @@ function controlField(spec, control, parse) {
  * @type {(spec: FieldSpec) => string}
  */
 function initialText({ initial }) {
-  return Array.isArray(initial) ? initial.join("\n") : String(initial ?? "");
+  if (Array.isArray(initial)) return initial.join("\n");
+  if (initial === undefined || initial === null) return "";
+  // A large integer is an object that only JSON can print.
+  return typeof initial === "string" ? initial : JSON.stringify(initial);
+}
+
+/**
+ * Returns whether a list's initial items would survive being written one on each line.
+ * @type {(spec: FieldSpec) => boolean}
+ */
+function fitsOnLines({ initial }) {
+  return !Array.isArray(initial) || initial.every((item) => /^[^\r\n]+$/.test(item));
 }
 
 /**
@@ -331,7 +361,14 @@ function numberField(spec) {
     max: maximum,
     step: isInteger ? 1 : "any",
   });
-  return controlField(spec, control, parseNumber);
+  const field = controlField(spec, control, parseNumber);
+
+  const read = () => {
+    // The browser reports text that is no number as an empty control.
+    if (control.validity.badInput) throw new Error(`${spec.context.name} is not a number.`);
+    return field.read();
+  };
+  return { element: field.element, read };
 }
 
 /**
@@ -359,6 +396,7 @@ function linesField(spec) {
  * @type {(spec: FieldSpec, properties: Record<string, Schema>) => Field}
  */
 function objectField({ schema, context, label, required }, properties) {
+  const original = new Map(Object.entries(context.editing?.value ?? {}));
   const members = Object.entries(properties).map(([name, property]) => {
     const field = fieldFor(property, {
       name,
@@ -366,13 +404,18 @@ function objectField({ schema, context, label, required }, properties) {
       depth: context.depth + 1,
       isRequired: schema.required?.includes(name) ?? false,
       isInOptional: context.isInOptional || !context.isRequired,
+      editing: context.editing && { value: original.get(name) },
     });
     return { name, field };
   });
 
   const read = () => {
-    const entries = members.map(({ name, field }) => [name, field.read()]);
-    const filledIn = entries.filter(([, value]) => value !== undefined);
+    // A correction keeps the properties that have no field.
+    const entries = new Map(original);
+    for (const { name, field } of members) {
+      entries.set(name, field.read());
+    }
+    const filledIn = [...entries].filter(([, value]) => value !== undefined);
     if (filledIn.length === 0 && !required) return undefined;
     return Object.fromEntries(filledIn);
   };

@@ -113,11 +113,13 @@ function liveNode(step, style, live, spans) {
  * Says what a step runs. For a skill, that is the version that the run used, once it is known.
  * @type {(step: StepOutline, spans: Span[]) => string}
  */
-function describeStep({ kind, skills, grants, workflow, asserts }, spans) {
+function describeStep({ kind, skills, grants, workflow, asserts, event, sleep }, spans) {
   const skill = spans.findLast((span) => span.skill)?.skill ?? skills[0];
   if (kind === "skill" && skill) return `${skill.id}@${skill.version}`;
   if (kind === "call" && grants[0]) return grants[0].capability;
   if (asserts) return `assert ${asserts}`;
+  if (event) return `wait for ${event}`;
+  if (sleep) return `sleep ${sleep}`;
   if (workflow) return `workflow ${workflow.workflow}`;
   return humanize(kind);
 }

@@ -81,8 +81,10 @@ function questionList(options) {
  */
 function questionCard(question, { showsRun, onAnswered }) {
   const { step, kind, call, approvers, expires_at } = question;
+  const editor = question.edit && question.may_answer ? valueEditor(question.edit) : undefined;
+  const proposed = question.edit && (editor?.element ?? shownValue(question.edit.value));
   const controls = question.may_answer
-    ? answerControls(question, onAnswered)
+    ? answerControls(question, editor, onAnswered)
     : h("p", { class: "muted" }, `${me.principal} is not allowed to answer this.`);
 
   return h(
@@ -91,6 +93,9 @@ function questionCard(question, { showsRun, onAnswered }) {
     h("div", { class: "row" }, badge(kind), h("h2", {}, step), showsRun && originView(question)),
     h("p", { class: "text" }, questionText(question)),
     call && h("pre", { tabindex: 0 }, escapeInvisible(JSON.stringify(call.args, null, 2))),
+    question.show !== undefined && shownValue(question.show),
+    fileButtons(question),
+    proposed && h("div", { class: "proposed" }, h("h3", {}, "Proposed value"), proposed),
     definitionList([
       ["For", approvers?.join(", ")],
       ["Until", expires_at && timestamp(expires_at)],
@@ -98,6 +103,61 @@ function questionCard(question, { showsRun, onAnswered }) {
     controls,
     h("p", { class: "over" }, "This step is no longer waiting."),
   );
+}
+
+/**
+ * Shows a value to a person who decides on it, with each file as its name.
+ * @type {(value: unknown) => HTMLElement}
+ */
+function shownValue(value) {
+  const json = JSON.stringify(value, (_key, part) => (isFile(part) ? part.name : part));
+  const named = parseJson(json);
+  return typeof named === "string" ? textBlock(named) : valueView(named);
+}
+
+/**
+ * Builds a button that downloads each file that a question shows, or returns null if it has none.
+ * @type {(question: Question) => HTMLElement | null}
+ */
+function fileButtons({ run, show, edit, call }) {
+  const files = filesIn([show, edit?.value, call?.args]);
+  const byDigest = new Map(files.map((file) => [file.$file, file]));
+  if (byDigest.size === 0) return null;
+
+  const buttons = [...byDigest.values()].map((file) =>
+    actionButton(`Download ${escapeInvisible(file.name)}`, () => downloadFile(run, file)),
+  );
+  return h("div", { class: "row" }, buttons);
+}
+
+/**
+ * Builds the form that corrects a proposed value. It reads as undefined until something changes.
+ * @type {(edit: {value: unknown, schema: Schema}) => Field}
+ */
+function valueEditor({ value, schema }) {
+  let field = fieldFor(schema, {
+    name: "Value",
+    root: schema,
+    depth: 0,
+    isRequired: true,
+    isInOptional: false,
+    editing: { value },
+  });
+  const fields = h("div", {}, field.element);
+
+  const editAsJson = actionButton("Edit as JSON", async () => {
+    field = jsonField({ name: "Value", required: true, initial: field.read() });
+    fill(fields, field.element);
+    fields.querySelector("textarea")?.focus();
+    editAsJson.remove();
+  });
+
+  const read = () => {
+    // An emptied form must not pass for an untouched one.
+    const current = field.read() ?? null;
+    return JSON.stringify(current) === JSON.stringify(value) ? undefined : current;
+  };
+  return { element: h("div", { class: "input" }, fields, editAsJson), read };
 }
 
 /**
@@ -137,9 +197,12 @@ function questionText({ kind, call, message }) {
 
 /**
  * Builds the input for a note, and the buttons that answer a question.
- * @type {(question: Question, onAnswered: () => Promise<unknown>) => HTMLElement}
+ * @param {Question} question
+ * @param {Field | undefined} editor
+ * @param {() => Promise<unknown>} onAnswered
+ * @returns {HTMLElement}
  */
-function answerControls({ run, step, number, kind }, onAnswered) {
+function answerControls({ run, step, number, kind }, editor, onAnswered) {
   const noteInput = h("input", {
     placeholder: "Note (saved with your answer)",
     "aria-label": "Note",
@@ -155,17 +218,22 @@ function answerControls({ run, step, number, kind }, onAnswered) {
     await updateInboxCount();
   }
 
-  const buttons = kind === "approval" ? approvalButtons(send) : inDoubtButtons(send);
+  const buttons = kind === "approval" ? approvalButtons(send, editor) : inDoubtButtons(send);
   return h("div", { class: "row" }, noteInput, buttons);
 }
 
 /**
  * Builds the buttons that answer an approval.
- * @type {(send: SendAnswer) => HTMLElement[]}
+ * @type {(send: SendAnswer, editor: Field | undefined) => HTMLElement[]}
  */
-function approvalButtons(send) {
+function approvalButtons(send, editor) {
+  const approve = async () => {
+    const value = editor?.read();
+    const confirmation = value === undefined ? "Approved." : "Approved with your correction.";
+    await send("approve", confirmation, { value });
+  };
   return [
-    actionButton("Approve", () => send("approve", "Approved."), "primary"),
+    actionButton("Approve", approve, "primary"),
     actionButton("Reject", () => send("reject", "Rejected."), "danger"),
   ];
 }

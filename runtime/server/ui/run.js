@@ -8,6 +8,11 @@ const MAX_FAILED_LOOPS = 10;
  * @type {Page}
  */
 async function runPage({ main, id, query, signal }) {
+  // The link in a notice must also work for someone who may only answer the run's questions.
+  if (!may("read") && may("approve")) {
+    return inboxPage({ main, id, query: new URLSearchParams({ run: id }), signal });
+  }
+
   /** @type {Run} */
   const run = await getJson(url`/api/runs/${id}`, signal);
   const steps = await fetchPlanSteps(id, run, signal);
@@ -105,9 +110,10 @@ class RunView {
     this.run = run;
     this.spans = trace.spans;
 
-    fill(this.header, runHeading(run), failureView(run.error), failedItemsView(run));
+    const notices = [failureView(run.error), failedItemsView(run), waitsView(run)];
+    fill(this.header, runHeading(run), notices);
 
-    const waits = run.waiting.slice(0, MAX_QUESTIONS);
+    const waits = run.waiting.filter(isQuestion).slice(0, MAX_QUESTIONS);
     this.questions.show(waits.map((wait) => toQuestion(run, wait)));
     this.questions.element.hidden = run.ended_at !== null;
 
@@ -195,6 +201,46 @@ function runHeading(run) {
     buttons.push(actionButton("Cancel run", () => cancelRun(run.id), "danger"));
   }
   return pageHeading(run.workflow, subtitle, buttons);
+}
+
+/**
+ * Returns whether a wait is for a person.
+ * @type {(wait: Wait) => boolean}
+ */
+function isQuestion({ kind }) {
+  return kind === "approval" || kind === "in_doubt";
+}
+
+/**
+ * Says what a run waits for other than people: its turn, events or timers.
+ * @type {(run: Run) => HTMLElement | null}
+ */
+function waitsView({ status, waiting }) {
+  if (status === "queued") {
+    const text = "This run starts when the earlier runs with its concurrency key have ended.";
+    return card("Queued", h("p", {}, text));
+  }
+
+  const waits = waiting.filter((wait) => !isQuestion(wait));
+  if (waits.length === 0) return null;
+
+  const lines = waits.slice(0, MAX_QUESTIONS).map(waitLine);
+  if (waits.length > lines.length) {
+    lines.push(h("p", {}, `And ${waits.length - lines.length} more.`));
+  }
+  return card("Waiting", lines);
+}
+
+/**
+ * Says which event or time a step waits for.
+ * @type {(wait: Wait) => HTMLElement}
+ */
+function waitLine({ step, event, key = "", expires_at }) {
+  const deadline = expires_at && [" until ", timestamp(expires_at)];
+  if (!event) return h("p", {}, code(step), " sleeps", deadline, ".");
+
+  const subject = [code(event), " with the key ", code(escapeInvisible(key))];
+  return h("p", {}, code(step), " waits for the event ", subject, deadline, ".");
 }
 
 /**

@@ -1,6 +1,14 @@
 // The list of runs.
 
-const RUN_STATUSES = ["running", "waiting", "interrupted", "succeeded", "failed", "cancelled"];
+const RUN_STATUSES = [
+  "queued",
+  "running",
+  "waiting",
+  "interrupted",
+  "succeeded",
+  "failed",
+  "cancelled",
+];
 
 /**
  * Shows the runs that match the filters, newest first.

@@ -85,6 +85,17 @@ function waterfallBar({ span, depth }, axis, select) {
 }
 
 /**
+ * The label of a wait's span, by the kind of the wait.
+ * @type {Record<string, string>}
+ */
+const WAIT_NAMES = {
+  approval: "waiting for approval",
+  in_doubt: "in doubt",
+  event: "waiting for an event",
+  timer: "sleeping",
+};
+
+/**
  * Returns the label of a span.
  * @type {(span: Span) => string}
  */
@@ -95,7 +106,7 @@ function spanName(span) {
     case "call":
       return `call ${span.capability}`;
     case "wait":
-      return span.reason === "approval" ? "waiting for approval" : "in doubt";
+      return WAIT_NAMES[span.reason ?? ""] ?? "waiting";
     default:
       return span.name ?? span.step;
   }
