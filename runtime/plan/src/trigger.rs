@@ -17,19 +17,19 @@ pub struct TriggerMapping {
     pub with: Option<Formula>,
     /// The key of the event.
     pub key: Option<Formula>,
-    /// The object `{"vars": …}`, which is empty until the caller sets it.
+    /// The object `{"vars": …}`, as its expressions see it.
     pub vars: Arc<Value>,
 }
 
 impl TriggerMapping {
     /// Reads the keys `when`, `with` and `key` of a trigger.
-    pub fn read(fields: &mut Fields<'_>) -> Self {
+    pub fn read(fields: &mut Fields<'_>, vars: Arc<Value>) -> Self {
         let report = fields.report();
         Self {
             when: fields.optional("when", |node| Expression::bare(node.excerpt()?)),
             with: fields.get("with").map(|node| Formula::read(node, report)),
             key: fields.get("key").map(|node| Formula::read(node, report)),
-            vars: Arc::default(),
+            vars,
         }
     }
 

@@ -49,6 +49,16 @@ pub enum WaitKind {
 }
 
 impl WaitKind {
+    /// Returns the name that the kind has in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Approval => "approval",
+            Self::InDoubt => "in_doubt",
+            Self::Event => "event",
+            Self::Timer => "timer",
+        }
+    }
+
     /// Returns whether it is a person's answer that ends such a wait.
     pub fn is_for_person(self) -> bool {
         matches!(self, Self::Approval | Self::InDoubt)
