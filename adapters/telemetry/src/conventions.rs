@@ -167,7 +167,8 @@ fn work_attributes(span: &Span, timeline: &Timeline, locator: Option<&Locator>) 
                 attributes.push(KeyValue::new("gen_ai.tool.call.id", id.clone()));
             }
         }
-        SpanWork::Wait { .. } => {
+        SpanWork::Wait { reason } => {
+            attributes.push(KeyValue::new("stipule.wait.kind", reason.name()));
             // Its span cannot last while no process has the run.
             if let Some(ended_at) = span.ended_at {
                 attributes.push(KeyValue::new(

@@ -174,6 +174,7 @@ impl World {
         let answer = match wait.kind {
             WaitKind::Approval if wait.step.as_str() == "refused" => Answer::Reject,
             WaitKind::Approval => Answer::Approve,
+            WaitKind::Event | WaitKind::Timer => panic!("no person is asked"),
             WaitKind::InDoubt => {
                 let call = state.open_call(&wait.step).unwrap();
                 let write = describe_write(&call.capability, &call.args);

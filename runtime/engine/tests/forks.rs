@@ -95,7 +95,7 @@ impl Family {
     fn add_member(&mut self) {
         let template = RunTemplate::new(Arc::clone(&self.plan), Principal::default(), None);
         let mut run = if self.logs.is_empty() {
-            template.instantiate(json!({}), None)
+            template.instantiate(json!({}), None).unwrap()
         } else {
             let member = self.random_member();
             let parent = self.state(member);
@@ -106,7 +106,7 @@ impl Family {
             };
             let log = &self.logs[member];
             let inheritance = Inheritance::of_steps(&self.plan, &parent, log, kept_steps);
-            template.fork(&parent, inheritance)
+            template.fork(&parent, inheritance).unwrap()
         };
         run.header.id = RunId(format!("run{}", self.logs.len()));
 
@@ -215,6 +215,7 @@ impl Family {
     fn answer(&self, wait: &Wait) -> Signal {
         let answer = match wait.kind {
             WaitKind::Approval => Answer::Approve,
+            WaitKind::Event | WaitKind::Timer => panic!("no person is asked"),
             WaitKind::InDoubt => {
                 let what = wait.call.as_ref().unwrap().args["what"].to_string();
                 if self.applied.contains_key(&what) {

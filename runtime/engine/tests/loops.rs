@@ -116,8 +116,8 @@ impl Family {
     fn admit(&mut self, inheritance: Option<Inheritance>) {
         let template = RunTemplate::new(Arc::clone(&self.plan), Principal::default(), None);
         let mut run = match inheritance {
-            Some(inheritance) => template.fork(&self.state(), inheritance),
-            None => template.instantiate(json!({}), None),
+            Some(inheritance) => template.fork(&self.state(), inheritance).unwrap(),
+            None => template.instantiate(json!({}), None).unwrap(),
         };
         run.header.id = RunId(format!("run{}", self.logs.len()));
 
@@ -292,6 +292,7 @@ impl Family {
         let answer = match wait.kind {
             WaitKind::Approval if self.fails() => Answer::Reject,
             WaitKind::Approval => Answer::Approve,
+            WaitKind::Event | WaitKind::Timer => panic!("no person is asked"),
             WaitKind::InDoubt => {
                 // A repair keeps every write, so none of its own may look like one of those.
                 assert!(!wait.message.contains("was not sent"), "{}", wait.message);

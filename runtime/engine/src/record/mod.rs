@@ -8,4 +8,3 @@ mod timeline;
 pub use self::decision::{Decision, ModelUsed, OtherSkill, SkillUsed, TurnTaken, UsedAs};
 pub use self::run::{FailedItems, Run, StepResult};
 pub use self::timeline::{Span, SpanListener, SpanWork, Timeline};
-pub use crate::state::{EventFit, Listening};

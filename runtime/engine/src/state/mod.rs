@@ -24,7 +24,6 @@ pub use self::call::CallRecord;
 pub(crate) use self::call::CallStage;
 pub(crate) use self::counts::CallCounts;
 use self::events::AwaitedEvent;
-pub use self::events::{EventFit, Listening};
 use self::mailbox::Mailbox;
 pub(crate) use self::task::Task;
 pub(crate) use self::waits::Awaited;
@@ -32,7 +31,7 @@ use self::waits::Waits;
 pub use self::waits::{HeldCall, Wait};
 use crate::event::{
     Answer, AssignmentKey, CallEnding, CarriedLoop, Event, FIRST_RELEASE, Fact, RunHeader,
-    SkillPin, StepKind, Subject,
+    SkillPin, StepKind,
 };
 use crate::files::HeldFiles;
 use crate::guidance::Language;
@@ -72,8 +71,6 @@ pub struct RunState {
     pub(crate) open_waits: Waits,
     /// The external events that no wait has taken yet.
     pub(crate) mailbox: Mailbox,
-    /// The subject of all work that has waited for an event. Every attempt has the same.
-    subjects: HashMap<Path, Subject>,
     /// The work that has started. The run itself is at the root.
     tasks: foldhash::HashMap<Path, Task>,
     /// The work that has had a fatal failure, in order, so that a retry need not look at all tasks.
@@ -227,7 +224,6 @@ impl RunState {
             allowed_calls: CallCounts::default(),
             open_waits: Waits::default(),
             mailbox: Mailbox::default(),
-            subjects: HashMap::new(),
             tasks,
         }
     }
@@ -314,7 +310,6 @@ impl RunState {
                 expires_at,
                 schema,
             } => {
-                self.subjects.insert(path.clone(), subject.clone());
                 let awaited = AwaitedEvent::new(subject.clone(), schema.clone());
                 self.open_waits
                     .open_for_event(path, awaited, Timestamp(*expires_at));

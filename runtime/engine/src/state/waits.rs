@@ -191,12 +191,6 @@ impl Waits {
         })
     }
 
-    /// Returns whether any wait for a subject is open.
-    pub(super) fn has_subject(&self, subject: &Subject) -> bool {
-        let paths = self.by_subject.get(subject);
-        paths.is_some_and(|paths| !paths.is_empty())
-    }
-
     pub(super) fn is_asking(&self) -> bool {
         self.open_human_requests > 0
     }

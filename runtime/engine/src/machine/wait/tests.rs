@@ -1,68 +1,18 @@
 //! Tests of waits through the whole machine, with and without crashes.
-//!
-//! No workflow can wait for an event or a timer. So in these tests, a `value` step of the form
-//! `{event: KEY, millis: N}` waits for an event, and one of the form `{millis: N}` sleeps.
 
 #[path = "../../../tests/support/plans.rs"]
 mod plans;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::json;
+use stipule_plan::Plan;
 use stipule_plan::policy::Principal;
-use stipule_plan::{Action, Plan};
 
 use super::*;
-use crate::event::{self, Answer, Event, StepKind, Subject};
+use crate::event::{self, Answer, Event, Subject};
 use crate::record::Run;
 use crate::{FailureKind, RunId, RunState, RunTemplate, Signal, Timestamp, store};
-
-impl Machine {
-    /// Proceeds with a step that waits for an event or a timer. Returns `None` for any other step.
-    pub(in crate::machine) fn proceed_if_test_step(
-        &mut self,
-        cursor: &StepCursor,
-    ) -> Option<Result<(), Failure>> {
-        if !matches!(cursor.step().action, Action::Value) {
-            return None;
-        }
-        let input = self.evaluate_input(cursor).ok()?;
-        let duration = Duration::from_millis(input["millis"].as_u64()?);
-        Some(self.run_test_step(cursor, input["event"].as_str(), duration))
-    }
-
-    fn run_test_step(
-        &mut self,
-        cursor: &StepCursor,
-        event_key: Option<&str>,
-        duration: Duration,
-    ) -> Result<(), Failure> {
-        self.ensure_attempt(cursor, StepKind::Approval)?;
-        let deadline = self.now.after(duration).0;
-
-        match (self.poll_wait(cursor), event_key) {
-            (WaitStatus::NotOpened, Some(key)) => {
-                let opening = Fact::EventAwaited {
-                    subject: subject(key),
-                    expires_at: deadline,
-                };
-                self.open_wait(cursor, opening);
-            }
-            (WaitStatus::NotOpened, None) => {
-                self.open_wait(cursor, Fact::TimerSet { at: deadline });
-            }
-            (WaitStatus::Pending, _) => {}
-            (WaitStatus::Received(data), _) => self.succeed(cursor.clone(), data),
-            (WaitStatus::Expired, None) => self.succeed(cursor.clone(), json!("awake")),
-            (WaitStatus::Expired, Some(_)) => {
-                return Err(Failure::new(FailureKind::Timeout, "no event came"));
-            }
-            (WaitStatus::Answered(_), _) => panic!("an answer has ended a wait for no person"),
-        }
-        Ok(())
-    }
-}
 
 /// The ways in which a signal can reach a run. All of them must give the same result.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -103,10 +53,17 @@ fn with_each_delivery(steps: &str, scenario: impl Fn(&mut TestRun)) {
     }
 }
 
-fn subject(key: &str) -> Subject {
-    Subject {
-        name: "replied".to_owned(),
-        key: key.to_owned(),
+fn event(id: &str, key: &str, sent_at: Timestamp) -> ExternalEvent {
+    ExternalEvent {
+        id: id.to_owned(),
+        subject: Subject {
+            name: "replied".to_owned(),
+            key: key.to_owned(),
+        },
+        data: json!(id),
+        sender: "ann".to_owned(),
+        senders_id: None,
+        sent_at: sent_at.0,
     }
 }
 
@@ -190,11 +147,10 @@ impl TestRun {
 
     /// Sends an event whose data is its id.
     fn send_event(&mut self, id: &str, key: &str) {
-        let event = ExternalEvent {
-            id: id.to_owned(),
-            subject: subject(key),
-            data: json!(id),
-        };
+        self.deliver_event(&event(id, key, self.now));
+    }
+
+    fn deliver_event(&mut self, event: &ExternalEvent) {
         self.deliver(|| Signal::Inbox(store::InboxRequest::Event(event.clone())));
     }
 
@@ -230,7 +186,7 @@ impl TestRun {
 
 #[test]
 fn an_event_ends_the_wait_for_its_subject_and_no_other() {
-    let steps = "reply: {value: {event: T-1, millis: 500}}";
+    let steps = "reply: {wait: {event: replied, key: T-1}, timeout: 500ms}";
     with_each_delivery(steps, |run| {
         run.send_event("other", "T-2");
         assert_eq!(run.state().status(), Status::Waiting);
@@ -248,7 +204,7 @@ fn an_event_ends_the_wait_for_its_subject_and_no_other() {
 fn early_events_are_taken_once_each_in_their_order() {
     let steps = "
 gate: {approval: Go?}
-replies: {value: {event: T-1, millis: 500}, for_each: [1, 2, 3], needs: [gate]}
+replies: {wait: {event: replied, key: T-1}, timeout: 500ms, for_each: [1, 2, 3], needs: [gate]}
 ";
     with_each_delivery(steps, |run| {
         run.send_event("first", "T-1");
@@ -268,8 +224,8 @@ replies: {value: {event: T-1, millis: 500}, for_each: [1, 2, 3], needs: [gate]}
 #[test]
 fn an_event_goes_to_the_oldest_of_two_waits() {
     let steps = "
-a: {value: {event: T-1, millis: 500}}
-b: {value: {event: T-1, millis: 500}}
+a: {wait: {event: replied, key: T-1}, timeout: 500ms}
+b: {wait: {event: replied, key: T-1}, timeout: 500ms}
 ";
     with_each_delivery(steps, |run| {
         run.send_event("only", "T-1");
@@ -283,11 +239,7 @@ b: {value: {event: T-1, millis: 500}}
 #[test]
 fn an_event_that_no_wait_takes_leaves_a_paused_run_paused() {
     with_each_delivery("gate: {approval: Go?}", |run| {
-        let event = ExternalEvent {
-            id: "early".to_owned(),
-            subject: subject("T-1"),
-            data: json!({}),
-        };
+        let event = event("early", "T-1", run.now);
         let mut machine = Machine::new(run.state(), run.now);
 
         machine.decide(Signal::Inbox(store::InboxRequest::Event(event)), run.now);
@@ -300,8 +252,8 @@ fn an_event_that_no_wait_takes_leaves_a_paused_run_paused() {
 #[test]
 fn an_event_at_the_deadline_loses_and_is_kept_for_a_later_wait() {
     let steps = "
-first: {value: {event: T-1, millis: 500}, on_error: continue}
-second: {value: {event: T-1, millis: 500}, needs: [first]}
+first: {wait: {event: replied, key: T-1}, timeout: 500ms, on_error: continue}
+second: {wait: {event: replied, key: T-1}, timeout: 500ms, needs: [first]}
 ";
     with_each_delivery(steps, |run| {
         // The deadline has come, but nothing has woken the run yet.
@@ -319,23 +271,23 @@ second: {value: {event: T-1, millis: 500}, needs: [first]}
 #[test]
 fn one_clock_has_the_earliest_deadline_of_every_kind_of_wait() {
     let steps = "
-sleep: {value: {millis: 1000}}
+sleep: {sleep: 1s}
 gate: {approval: Go?, timeout: 2s, on_error: continue}
-reply: {value: {event: T-1, millis: 3000}, on_error: continue}
+reply: {wait: {event: replied, key: T-1}, timeout: 3000ms, on_error: continue}
 ";
     with_each_delivery(steps, |run| {
         run.advance_to(999);
         assert_eq!(run.state().wake_at(), Some(Timestamp(1000)));
 
         run.advance_to(1000);
-        assert_eq!(run.document().steps["sleep"].output, "awake");
+        assert_eq!(run.document().steps["sleep"].status, Status::Succeeded);
         assert_eq!(run.state().wake_at(), Some(Timestamp(2000)));
         assert!(run.state().is_asking());
 
         run.advance_to(2000);
         assert_eq!(run.state().wake_at(), Some(Timestamp(3000)));
         assert!(!run.state().is_asking());
-        assert!(run.document().waiting.is_empty());
+        assert_eq!(run.state().waits().count(), 0);
 
         run.advance_to(3000);
         assert_eq!(run.state().wake_at(), None);
@@ -354,7 +306,7 @@ fn an_approval_without_a_timeout_asks_a_person_and_sets_no_clock() {
 #[test]
 fn an_answer_counts_only_for_the_open_wait_that_it_names() {
     let steps = "
-sleep: {value: {millis: 1000}}
+sleep: {sleep: 1s}
 gate: {approval: Go?, needs: [sleep]}
 ";
     with_each_delivery(steps, |run| {
@@ -376,7 +328,7 @@ gate: {approval: Go?, needs: [sleep]}
 fn a_failure_gives_up_other_waits_and_a_failed_run_keeps_its_events() {
     let steps = "
 gate: {approval: Go?}
-reply: {value: {event: T-1, millis: 500}}
+reply: {wait: {event: replied, key: T-1}, timeout: 500ms}
 ";
     with_each_delivery(steps, |run| {
         run.answer("gate", 1, Answer::Reject);
@@ -395,7 +347,7 @@ reply: {value: {event: T-1, millis: 500}}
 fn cancelling_closes_every_wait_and_the_mailbox() {
     let steps = "
 gate: {approval: Go?}
-reply: {value: {event: T-1, millis: 500}}
+reply: {wait: {event: replied, key: T-1}, timeout: 500ms}
 ";
     with_each_delivery(steps, |run| {
         let by = "ann".to_owned();
@@ -407,5 +359,43 @@ reply: {value: {event: T-1, millis: 500}}
         assert_eq!(run.log.len(), log_length);
         assert_eq!(run.state().wake_at(), None);
         assert!(!run.state().is_asking());
+    });
+}
+
+#[test]
+fn data_that_breaks_one_schema_goes_to_the_wait_that_it_fits() {
+    let steps = "
+yes_or_no: {wait: {event: replied, key: T-1, schema: {enum: [agreed, declined]}}, timeout: 1s}
+other: {wait: {event: replied, key: T-1, schema: {const: maybe}}, timeout: 1s}
+";
+    with_each_delivery(steps, |run| {
+        run.send_event("nonsense", "T-1");
+        assert_eq!(run.document().waiting.len(), 2);
+
+        run.send_event("maybe", "T-1");
+        run.send_event("agreed", "T-1");
+
+        let steps = run.document().steps;
+        assert_eq!(steps["yes_or_no"].output, "agreed");
+        assert_eq!(steps["other"].output, "maybe");
+    });
+}
+
+#[test]
+fn the_machine_takes_only_a_correction_that_fits() {
+    let steps = "
+plain: {approval: Go?}
+review: {approval: Right?, edit: {value: {total: 21}, schema: {properties: {total: {type: integer}}}}}
+";
+    with_each_delivery(steps, |run| {
+        run.answer("plain", 1, Answer::Correct(json!({"total": 12})));
+        run.answer("review", 2, Answer::Correct(json!({"total": "twelve"})));
+        run.answer("review", 2, Answer::Correct(json!({"totl": 12})));
+        assert_eq!(run.document().waiting.len(), 2);
+
+        run.answer("review", 2, Answer::Correct(json!({"total": 12.0})));
+
+        let output = &run.document().steps["review"].output;
+        assert_eq!(output["value"], json!({"total": 12}));
     });
 }
