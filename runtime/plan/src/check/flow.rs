@@ -207,7 +207,11 @@ impl<'a> Flow<'a, '_> {
         };
         match &step.action {
             Action::Value | Action::Assert(_) | Action::Sleep(_) => {}
-            Action::Approval(_) => outcome.approved = position.earlier.clone(),
+            Action::Approval(_) => {
+                // The edited value keeps its labels, but exists only if a person has approved it.
+                outcome.output.answers.clear();
+                outcome.approved = position.earlier.clone();
+            }
             // The key only picks the event, and no error quotes it.
             Action::Wait(wait) => {
                 outcome.output = Taint::labelled(&[Label::Untrusted], Origin::Event(&wait.event));
