@@ -50,7 +50,10 @@ mod tests {
         let schema = schema_for!(WaitKind).to_value();
 
         assert_eq!(schema["type"], "string");
-        assert_eq!(schema["enum"], json!(["approval", "in_doubt"]));
+        assert_eq!(
+            schema["enum"],
+            json!(["approval", "in_doubt", "event", "timer"])
+        );
         assert_eq!(schema.get("oneOf"), None);
     }
 
