@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use stipule_engine::rollout::{RolloutCommand, Stage};
-use stipule_engine::store::{Deletion, Entry, Publishing, Subscription, Topic};
+use stipule_engine::store::{
+    Deletion, Entry, FiringOutcome, FiringState, NoticeKind, NoticeLease, Publishing, Subscription,
+    Topic,
+};
 use stipule_engine::{Status, Store, Timestamp};
 use tokio::time::timeout;
 
 use crate::fixtures::{
-    admit, cancel, command_rollout, decide, entry, first_release, new_run, run_id, start,
-    start_rollout,
+    admit, arrive, cancel, command_rollout, decide, entry, fails, firing, first_release, in_queue,
+    listener, listens, new_run, queue, route, run_id, send, start, start_rollout,
 };
 
 /// This is long enough for a driver's lease to run out.
@@ -160,4 +163,72 @@ pub async fn the_registrys_subscriber_sees_releases_and_routings_but_not_samples
     decide(&first, number, "a", "one").await;
     decide(&second, number, "b", "two").await;
     assert!(!wakes_within(&mut subscription, QUIET_TIME).await);
+}
+
+/// A run's subscriber learns that its turn has come, although the run itself has not changed.
+pub async fn a_turn_and_an_event_wake_subscribers<S: Store>(first: S, second: S) {
+    let queue = queue(1);
+    let holder = arrive(&first, "holder", &queue).await.unwrap();
+    arrive(&first, "queued", &queue).await;
+    admit(
+        &first,
+        new_run("listens"),
+        listens(listener("key"), Status::Waiting),
+    )
+    .await;
+    let mut elsewhere = second.subscribe(Topic::Run(run_id("queued")));
+    let mut due = first.subscribe(Topic::Due);
+    tokio::join!(wait_until_quiet(&mut elsewhere), wait_until_quiet(&mut due));
+
+    send(&first, "key", "one").await;
+    assert!(due.take_change());
+    first
+        .append(&holder, in_queue(&queue, Status::Succeeded))
+        .await
+        .unwrap();
+    assert!(due.take_change());
+    assert_wakes(&mut elsewhere, "the turn has come").await;
+}
+
+/// Subscribers are woken for as long as there is work, so that a dead server's is taken over.
+pub async fn pending_firings_and_due_notices_wake_subscribers<S: Store>(first: S, second: S) {
+    route(&first, NoticeKind::RunFailed, &["desk"]);
+    let mut here = [
+        first.subscribe(Topic::Firings),
+        first.subscribe(Topic::Notices),
+    ];
+    let mut elsewhere = [
+        second.subscribe(Topic::Firings),
+        second.subscribe(Topic::Notices),
+    ];
+    for subscription in here.iter_mut().chain(&mut elsewhere) {
+        wait_until_quiet(subscription).await;
+    }
+
+    let added = first.add_firing(firing("desk", "one")).await.unwrap();
+    admit(&first, new_run("a"), fails("a")).await;
+    for subscription in &mut here {
+        assert!(subscription.take_change());
+    }
+    for subscription in &mut elsewhere {
+        for _ in 0..3 {
+            assert!(wakes_within(subscription, WAKE_TIMEOUT).await);
+        }
+    }
+
+    let failure = FiringOutcome::of(FiringState::Failed);
+    second
+        .settle_firing(added.firing.number, failure)
+        .await
+        .unwrap();
+    let request = NoticeLease {
+        destination: "desk".to_owned(),
+        now: Timestamp::now(),
+        until: Timestamp::NEVER,
+        limit: 1,
+    };
+    second.lease_notices(request).await.unwrap();
+    for subscription in &mut elsewhere {
+        wait_until_quiet(subscription).await;
+    }
 }

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use serde_json::json;
 use stipule_contracts::{Digest, SkillId, Version};
+use stipule_engine::event::{ExternalEvent, Subject};
 use stipule_engine::rollout::{
     HistoryEntry, Measurement, Observed, Phase, Rollout, RolloutCommand, RolloutConfig, Sample,
     Side, Stage,
 };
 use stipule_engine::store::{
-    Admitted, Entry, Feedback, InboxRequest, Lease, NewAnswer, NewRelease, NewRun, Pins, Query,
-    Release, RolloutUpdate,
+    Admitted, Entry, Feedback, IfBusy, InboxRequest, Lease, Listener, Listening, NewAnswer,
+    NewFiring, NewRelease, NewRun, Notice, NoticeKind, NoticeRoute, NoticeTopic, Pins, Query,
+    Queue, Release, RolloutUpdate, Sending, event_id, subject_digest,
 };
 use stipule_engine::{Path, RunId, Status, Store, Timestamp};
 
@@ -184,4 +186,156 @@ pub(crate) async fn score(store: &impl Store, scores: &[(&str, f64)]) -> usize {
         by: "someone".to_owned(),
     });
     store.give_feedback(feedback.collect()).await.unwrap()
+}
+
+fn subject(key: &str) -> Subject {
+    Subject {
+        name: "replied".to_owned(),
+        key: key.to_owned(),
+    }
+}
+
+/// Returns an event whose data is the id that its sender has given it.
+pub(crate) fn event(key: &str, id: &str) -> ExternalEvent {
+    ExternalEvent {
+        id: event_id(&subject(key), Some(id)),
+        subject: subject(key),
+        data: json!(id),
+        sender: "someone".to_owned(),
+        senders_id: Some(id.to_owned()),
+        sent_at: Timestamp::now().0,
+    }
+}
+
+/// Sends a new [`event`], and returns the ids of the runs that it has woken.
+pub(crate) async fn send(store: &impl Store, key: &str, id: &str) -> Vec<String> {
+    match store.send_event(event(key, id)).await.unwrap() {
+        Sending::Stored { woken } => woken.into_iter().map(|run| run.0).collect(),
+        other => panic!("{other:?}"),
+    }
+}
+
+pub(crate) fn listener(key: &str) -> Listener {
+    Listener {
+        step: Path::root().step("reply"),
+        subject: subject_digest(&subject(key)),
+        schema: None,
+        expires_at: Timestamp::NEVER,
+    }
+}
+
+/// Returns an entry with which a run starts to wait for an event.
+pub(crate) fn listens(listener: Listener, status: Status) -> Entry {
+    let listening = Listening {
+        started: vec![listener],
+        ..Listening::default()
+    };
+    Entry {
+        listening,
+        ..entry("listens", status)
+    }
+}
+
+/// Returns an entry with which a run takes an [`event`], and answers all its messages.
+pub(crate) fn takes(key: &str, id: &str, status: Status) -> Entry {
+    let listening = Listening {
+        started: Vec::new(),
+        stopped: vec![listener(key).step],
+        taken: vec![event(key, id).id],
+    };
+    Entry {
+        listening,
+        read_up_to: Some(i64::MAX),
+        ..entry("takes", status)
+    }
+}
+
+/// Lets a driven run start to listen, and returns the data of the events that it has to read.
+pub(crate) async fn listen(store: &impl Store, lease: &Lease, key: &str) -> Vec<String> {
+    let entry = listens(listener(key), Status::Running);
+    let mut data = Vec::new();
+    for message in store.append(lease, entry).await.unwrap() {
+        let InboxRequest::Event(event) = message.request else {
+            panic!("{message:?}");
+        };
+        data.push(event.data.as_str().unwrap().to_owned());
+    }
+    data
+}
+
+pub(crate) async fn claim(store: &impl Store, id: &str) -> Lease {
+    store.claim(&run_id(id)).await.unwrap().unwrap()
+}
+
+pub(crate) async fn due(store: &impl Store) -> Vec<String> {
+    let runs = store.due(Timestamp::now()).await.unwrap();
+    runs.into_iter().map(|run| run.0).collect()
+}
+
+pub(crate) fn queue(limit: u32) -> Queue {
+    Queue::new("flow", "key", limit)
+}
+
+/// Returns an entry of a run in this queue.
+pub(crate) fn in_queue(queue: &Queue, status: Status) -> Entry {
+    Entry {
+        queue: Some(queue.clone()),
+        ..entry("works", status)
+    }
+}
+
+/// Admits a run that waits if its queue is busy. Returns its lease if it has its turn.
+pub(crate) async fn arrive(store: &impl Store, id: &str, queue: &Queue) -> Option<Lease> {
+    let run = NewRun {
+        if_busy: IfBusy::Wait("admitted".to_owned()),
+        ..new_run(id)
+    };
+    match store
+        .admit(run, in_queue(queue, Status::Running))
+        .await
+        .unwrap()
+    {
+        Admitted::New(lease) => Some(lease),
+        Admitted::Queued(_) => None,
+        known => panic!("{known:?}"),
+    }
+}
+
+/// Returns a firing whose payload has its id, and which is never forgotten.
+pub(crate) fn firing(trigger: &str, id: &str) -> NewFiring {
+    NewFiring {
+        trigger: trigger.to_owned(),
+        id: id.to_owned(),
+        fired_at: Timestamp(5),
+        payload: json!({"body": id}),
+        files: Vec::new(),
+        forget_at: Timestamp::NEVER,
+    }
+}
+
+/// Sends notices of one kind to some destinations.
+pub(crate) fn route(store: &impl Store, kind: NoticeKind, destinations: &[&str]) {
+    let route = |destination: &&str| NoticeRoute {
+        destination: (*destination).to_owned(),
+        kinds: vec![kind],
+    };
+    store
+        .notice_router()
+        .set_routes(destinations.iter().map(route).collect());
+}
+
+/// Returns an entry that fails a run, with the notice of that.
+pub(crate) fn fails(id: &str) -> Entry {
+    let notice = Notice {
+        kind: NoticeKind::RunFailed,
+        topic: NoticeTopic::Run {
+            run: run_id(id),
+            workflow: "flow".to_owned(),
+            step: None,
+        },
+    };
+    Entry {
+        notices: vec![notice],
+        ..entry("fails", Status::Failed)
+    }
 }

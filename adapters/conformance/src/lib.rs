@@ -7,9 +7,14 @@
 pub mod blobs;
 pub mod changes;
 pub mod deletion;
+pub mod events;
 pub mod failures;
+pub mod firings;
 mod fixtures;
+pub mod notices;
 pub mod queries;
+pub mod queues;
+pub mod races;
 pub mod registry;
 pub mod runs;
 
@@ -25,6 +30,46 @@ macro_rules! store_tests {
             concurrent_writes_keep_each_run_in_order
             runs_are_due_when_interrupted_answered_or_out_of_time
             a_timer_wakes_a_run_without_asking_a_person
+        );
+        $crate::store_tests!($open; events:
+            an_event_wakes_every_run_that_listens_and_is_stored_once
+            a_run_gets_the_events_that_came_before_it_listened
+            data_that_no_wait_accepts_is_refused
+            a_fenced_driver_does_not_listen
+            a_fork_gets_the_events_that_its_parent_has_left
+            a_queued_run_does_not_get_what_an_earlier_run_has_taken
+            events_come_in_pages_newest_first
+            an_old_event_is_kept_only_for_an_unfinished_run
+            an_events_data_goes_with_the_run_that_took_it
+            pruning_erases_the_old_events_that_no_run_can_get
+        );
+        $crate::store_tests!($open; queues:
+            turns_are_given_in_order_of_arrival
+            a_queued_run_is_stored_with_only_its_admission
+            a_busy_queue_rejects_a_run_that_may_not_wait
+            a_run_stays_queued_until_it_takes_its_turn
+            a_run_that_ends_leaves_its_queue_and_a_failed_one_joins_again
+        );
+        $crate::store_tests!($open; firings:
+            a_firing_is_stored_once_and_keeps_its_payload_until_it_is_done
+            firings_come_in_pages_in_either_order
+            a_firing_keeps_its_files_while_it_needs_them
+            a_firings_id_outlasts_its_run_until_it_may_be_forgotten
+            a_schedule_is_served_since_it_was_first_seen
+        );
+        $crate::store_tests!($open; notices:
+            a_notice_is_stored_with_its_entry_for_each_destination
+            a_notice_is_leased_until_it_is_delivered_or_given_up
+            a_rollback_by_hand_stores_one_notice
+            a_rollback_by_a_guard_stores_one_notice
+            an_undelivered_notice_goes_with_its_run_or_when_it_is_old
+        );
+        $crate::store_tests!($open; races:
+            an_event_that_races_a_listener_arrives_once
+            a_run_that_arrives_as_another_ends_gets_the_turn
+            of_two_rivals_one_wins
+            two_senders_never_lease_one_notice
+            crossing_writes_all_go_through
         );
         $crate::store_tests!($open; queries:
             runs_come_in_pages_newest_first
@@ -57,6 +102,8 @@ macro_rules! store_tests {
             a_driver_is_woken_by_messages_and_not_by_its_commits
             the_subscriber_to_due_runs_is_woken_when_time_is_up
             the_registrys_subscriber_sees_releases_and_routings_but_not_samples
+            a_turn_and_an_event_wake_subscribers
+            pending_firings_and_due_notices_wake_subscribers
         );
         $crate::store_tests!($open; failures:
             a_write_that_fails_takes_no_other_with_it

@@ -50,3 +50,104 @@ CREATE TABLE run_blobs (
     digest TEXT NOT NULL,
     PRIMARY KEY (run, digest)
 ) STRICT, WITHOUT ROWID;
+
+-- These keep two lists short work beside any number of runs that wait for events.
+CREATE INDEX runs_asking ON runs (number) WHERE wake_at IS NOT NULL AND NOT asks_nobody;
+CREATE INDEX runs_queued ON runs (number) WHERE status = 'queued';
+
+-- The run gets the events whose numbers are higher than this. Numbers decide that, and not times,
+-- since the clocks of two machines differ.
+ALTER TABLE runs ADD COLUMN events_after INTEGER NOT NULL DEFAULT 0;
+
+-- `request` is the message that an inbox gets, and `name` and `key` are JSON strings. All three are
+-- null once the event has been erased, and only its id is remembered.
+CREATE TABLE events (
+    number  INTEGER PRIMARY KEY AUTOINCREMENT,
+    id      TEXT NOT NULL UNIQUE,
+    subject TEXT NOT NULL,
+    sent_at INTEGER NOT NULL,
+    name    TEXT,
+    key     TEXT,
+    request TEXT
+) STRICT;
+CREATE INDEX events_by_subject ON events (subject);
+CREATE INDEX events_by_time ON events (sent_at);
+
+-- The steps that wait for an event.
+CREATE TABLE listeners (
+    run         TEXT NOT NULL,
+    step        TEXT NOT NULL,
+    subject     TEXT NOT NULL,
+    expires_at  INTEGER NOT NULL,
+    data_schema TEXT,
+    PRIMARY KEY (run, step)
+) STRICT;
+CREATE INDEX listeners_by_subject ON listeners (subject);
+
+-- `queue` is empty for a run that is in none, and `run` is empty once the run has been deleted.
+CREATE TABLE taken_events (
+    event TEXT NOT NULL,
+    run   TEXT NOT NULL,
+    queue TEXT NOT NULL,
+    PRIMARY KEY (event, run, queue)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX taken_events_by_run ON taken_events (run);
+
+-- One row for each unfinished run in a queue. `state` is 'waiting', 'offered' or 'taken'.
+CREATE TABLE turns (
+    number       INTEGER PRIMARY KEY,
+    run          TEXT NOT NULL UNIQUE,
+    queue        TEXT NOT NULL,
+    max_runs     INTEGER NOT NULL,
+    state        TEXT NOT NULL,
+    is_latecomer INTEGER NOT NULL
+) STRICT;
+CREATE INDEX turns_by_queue ON turns (queue, state);
+CREATE INDEX turns_offered ON turns (run) WHERE state = 'offered';
+
+-- `digest` stands for the trigger and the id together. `id`, `reason` and `payload` are JSON.
+CREATE TABLE firings (
+    number       INTEGER PRIMARY KEY AUTOINCREMENT,
+    digest       TEXT NOT NULL UNIQUE,
+    trigger_name TEXT NOT NULL,
+    id           TEXT NOT NULL,
+    fired_at     INTEGER NOT NULL,
+    forget_at    INTEGER NOT NULL,
+    state        TEXT NOT NULL,
+    run          TEXT,
+    reason       TEXT NOT NULL,
+    payload      TEXT
+) STRICT;
+CREATE INDEX firings_by_trigger ON firings (trigger_name);
+CREATE INDEX firings_by_state ON firings (trigger_name, state);
+CREATE INDEX firings_by_expiry ON firings (forget_at);
+CREATE INDEX firings_pending ON firings (number) WHERE state = 'pending';
+
+-- The blobs that the payload of a firing names.
+CREATE TABLE firing_blobs (
+    firing INTEGER NOT NULL,
+    digest TEXT NOT NULL,
+    PRIMARY KEY (firing, digest)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE schedules (
+    trigger_name TEXT PRIMARY KEY,
+    schedule     TEXT NOT NULL,
+    served_since INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- One row for each destination of a notice, until it is delivered. `next_at` is null once it has
+-- been given up. `notice` and `last_error` are JSON.
+CREATE TABLE notices (
+    number      INTEGER PRIMARY KEY,
+    id          TEXT NOT NULL UNIQUE,
+    destination TEXT NOT NULL,
+    notice      TEXT NOT NULL,
+    run         TEXT,
+    created_at  INTEGER NOT NULL,
+    attempts    INTEGER NOT NULL,
+    next_at     INTEGER,
+    is_leased   INTEGER NOT NULL,
+    last_error  TEXT NOT NULL
+) STRICT;
+CREATE INDEX notices_by_time ON notices (next_at, destination);

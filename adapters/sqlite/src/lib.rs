@@ -11,42 +11,53 @@ mod columns;
 mod database;
 mod drivers;
 mod erase;
+mod events;
+mod expiry;
 mod export;
 mod fault;
+mod firings;
 mod migrations;
+mod notices;
 mod permissions;
 mod pins;
 mod probe;
 mod prune;
 mod query;
+mod queues;
 mod reader;
 mod releases;
 mod rollouts;
 mod runs;
 mod setup;
 mod writer;
+mod written;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use rusqlite::Connection;
+use serde_json::Value;
 use stipule_contracts::{Digest, SkillId};
+use stipule_engine::event::ExternalEvent;
 use stipule_engine::rollout::{Rollout, RolloutRouting};
 use stipule_engine::store::{
-    Admitted, AnswerCache, BlobStore, ChangeFeed, Deletion, Entry, Feedback, Health, InboxMessage,
-    InboxRequest, Lease, Maintenance, NewAnswer, NewBlob, NewRelease, NewRun, Notifier, Pruned,
-    Publishing, Query, Registry, Release, RolloutChange, RolloutUpdate, Rows, RunLog, StoreError,
-    Subscription, Summary, Topic,
+    AddedFiring, Admitted, AnswerCache, BlobStore, ChangeFeed, Deletion, Entry, EventLog,
+    EventQuery, Feedback, Firing, FiringOutcome, FiringQuery, FiringState, Firings, Health,
+    InboxMessage, InboxRequest, Lease, Maintenance, NewAnswer, NewBlob, NewFiring, NewRelease,
+    NewRun, NoticeLease, NoticeOutcome, NoticeRouter, Notifier, Outbox, OutboxRow, Pruned,
+    Publishing, Query, Queue, QueuePlace, Queues, Registry, Release, RolloutChange, RolloutUpdate,
+    Rows, RunLog, Sending, StoreError, StoredEvent, Subscription, Summary, Topic,
+    UnfinishedFirings,
 };
-use stipule_engine::{RunId, Timestamp};
+use stipule_engine::{RunId, Status, Timestamp};
 
 use self::drivers::Drivers;
 use self::fault::Fault;
 pub use self::fault::RESTORE_ADVICE;
 use self::reader::Reader;
-use self::rollouts::Written;
 use self::writer::Writer;
+use self::written::Written;
 
 /// The name of the database in the store's folder.
 const DATABASE_FILE: &str = "store.db";
@@ -59,6 +70,7 @@ pub struct SqliteStore {
     writer: Writer,
     drivers: Arc<Drivers>,
     notifier: Notifier,
+    router: Arc<NoticeRouter>,
 }
 
 impl SqliteStore {
@@ -83,6 +95,7 @@ impl SqliteStore {
             reader,
             writer,
             drivers,
+            router: Arc::default(),
         })
     }
 
@@ -96,20 +109,15 @@ impl SqliteStore {
         self.reader.read(export).await
     }
 
-    /// Makes a write that may have changed a routing, and wakes the subscribers if it has.
-    async fn write_rollouts<T: Send + 'static>(
+    /// Makes a write that may store notices, change a routing or free a turn, and wakes the
+    /// subscribers to whatever it has done.
+    async fn write_and_report<T: Send + 'static>(
         &self,
-        work: impl Fn(&Connection) -> Result<Written<T>, Fault> + Send + 'static,
+        work: impl Fn(&Connection, &NoticeRouter) -> Result<Written<T>, Fault> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let written = self.writer.write(work).await?;
-        Ok(self.report(written))
-    }
-
-    fn report<T>(&self, written: Written<T>) -> T {
-        if written.changed_routing {
-            self.notifier.registry_changed();
-        }
-        written.value
+        let router = Arc::clone(&self.router);
+        let written = self.writer.write(move |db| work(db, &router)).await?;
+        Ok(written.report(&self.notifier))
     }
 }
 
@@ -119,11 +127,13 @@ impl RunLog for SqliteStore {
         let status = entry.status;
         let drivers = Arc::clone(&self.drivers);
         let admitted = self
-            .write_rollouts(move |db| runs::admit(db, &drivers, &run, &entry))
-            .await?;
+            .write_and_report(move |db, router| runs::admit(db, &drivers, router, &run, &entry))
+            .await??;
 
-        if let Admitted::New(lease) = &admitted {
-            self.notifier.appended(&lease.run, status);
+        match &admitted {
+            Admitted::New(lease) => self.notifier.appended(&lease.run, status),
+            Admitted::Queued(run) => self.notifier.appended(run, Status::Queued),
+            Admitted::Known(_) => {}
         }
         Ok(admitted)
     }
@@ -145,14 +155,15 @@ impl RunLog for SqliteStore {
     async fn append(&self, lease: &Lease, entry: Entry) -> Result<Vec<InboxMessage>, StoreError> {
         let status = entry.status;
         let held = lease.clone();
+        let router = Arc::clone(&self.router);
         let appended = self
             .writer
-            .write(move |db| runs::append(db, &held, &entry))
+            .write(move |db| runs::append(db, &router, &held, &entry))
             .await?;
 
         let written = appended.ok_or(StoreError::Fenced)?;
         self.notifier.appended(&lease.run, status);
-        Ok(self.report(written))
+        Ok(written.report(&self.notifier))
     }
 
     async fn post(&self, run: &RunId, request: &InboxRequest) -> Result<(), StoreError> {
@@ -201,6 +212,143 @@ impl RunLog for SqliteStore {
 }
 
 #[async_trait]
+impl EventLog for SqliteStore {
+    async fn send_event(&self, event: ExternalEvent) -> Result<Sending, StoreError> {
+        let sending = self
+            .writer
+            .write(move |db| events::send(db, &event))
+            .await?;
+        self.notifier.event_sent(&sending);
+        Ok(sending)
+    }
+
+    async fn events(&self, query: EventQuery) -> Result<Vec<StoredEvent>, StoreError> {
+        self.reader
+            .read(move |db, _| events::page(db, &query))
+            .await
+    }
+}
+
+#[async_trait]
+impl Queues for SqliteStore {
+    async fn take_turn(&self, lease: &Lease, queue: &Queue) -> Result<bool, StoreError> {
+        let lease = lease.clone();
+        let queue = queue.clone();
+        let has_turn = self
+            .writer
+            .write(move |db| queues::take_turn(db, &lease, &queue));
+        has_turn.await?.ok_or(StoreError::Fenced)
+    }
+
+    async fn queue_place(&self, run: &RunId) -> Result<Option<QueuePlace>, StoreError> {
+        let run = run.clone();
+        self.reader.read(move |db, _| queues::place(db, &run)).await
+    }
+}
+
+#[async_trait]
+impl Firings for SqliteStore {
+    async fn add_firing(&self, firing: NewFiring) -> Result<AddedFiring, StoreError> {
+        let added = self
+            .writer
+            .write(move |db| firings::add(db, &firing))
+            .await?;
+        if added.is_new {
+            self.notifier.firing_pending();
+        }
+        Ok(added)
+    }
+
+    async fn settle_firing(&self, number: i64, outcome: FiringOutcome) -> Result<bool, StoreError> {
+        let state = outcome.state;
+        let is_recorded = self
+            .writer
+            .write(move |db| firings::settle(db, number, &outcome))
+            .await?;
+        if is_recorded && state == FiringState::Pending {
+            self.notifier.firing_pending();
+        }
+        Ok(is_recorded)
+    }
+
+    async fn firings(&self, query: FiringQuery) -> Result<Vec<Firing>, StoreError> {
+        self.reader
+            .read(move |db, _| firings::page(db, &query))
+            .await
+    }
+
+    async fn firing_payload(&self, number: i64) -> Result<Option<Value>, StoreError> {
+        self.reader
+            .read(move |db, _| firings::payload(db, number))
+            .await
+    }
+
+    async fn unfinished_firings(&self, trigger: &str) -> Result<UnfinishedFirings, StoreError> {
+        let trigger = trigger.to_owned();
+        self.reader
+            .read(move |db, _| firings::unfinished(db, &trigger))
+            .await
+    }
+
+    async fn serve_schedule(
+        &self,
+        trigger: &str,
+        schedule: &str,
+        now: Timestamp,
+    ) -> Result<Timestamp, StoreError> {
+        let trigger = trigger.to_owned();
+        let schedule = schedule.to_owned();
+        self.writer
+            .write(move |db| firings::serve_schedule(db, &trigger, &schedule, now))
+            .await
+    }
+}
+
+#[async_trait]
+impl Outbox for SqliteStore {
+    fn notice_router(&self) -> &NoticeRouter {
+        &self.router
+    }
+
+    async fn due_destinations(&self, now: Timestamp) -> Result<Vec<String>, StoreError> {
+        self.reader
+            .read(move |db, _| notices::due_destinations(db, now))
+            .await
+    }
+
+    async fn lease_notices(&self, request: NoticeLease) -> Result<Vec<OutboxRow>, StoreError> {
+        self.writer
+            .write(move |db| notices::lease(db, &request))
+            .await
+    }
+
+    async fn settle_notice(
+        &self,
+        row: &OutboxRow,
+        outcome: NoticeOutcome,
+    ) -> Result<(), StoreError> {
+        let row = row.clone();
+        self.writer
+            .write(move |db| notices::settle(db, &row, &outcome))
+            .await
+    }
+
+    async fn undelivered_notices(&self, limit: u32) -> Result<Vec<OutboxRow>, StoreError> {
+        self.reader
+            .read(move |db, _| notices::undelivered(db, limit))
+            .await
+    }
+
+    async fn make_notices_due(&self, now: Timestamp) -> Result<(), StoreError> {
+        self.writer
+            .write(move |db| notices::make_due(db, now))
+            .await?;
+        self.notifier.notices_due();
+        Ok(())
+    }
+}
+
+#[async_trait]
 impl Registry for SqliteStore {
     async fn releases(&self) -> Result<Vec<Release>, StoreError> {
         self.reader.read(|db, _| releases::all(db)).await
@@ -231,18 +379,19 @@ impl Registry for SqliteStore {
         change: RolloutChange,
     ) -> Result<RolloutUpdate, StoreError> {
         let skill = skill.clone();
+        let router = Arc::clone(&self.router);
         // A change can be made only once, so it cannot share a commit that might be rolled back.
         let written = self.writer.exclusive(move |database| {
             let transaction = database.begin()?;
-            let written = rollouts::update(&transaction, &skill, change)?;
+            let written = rollouts::update(&transaction, &router, &skill, change)?;
             database.commit(transaction)?;
             Ok(written)
         });
-        Ok(self.report(written.await?))
+        Ok(written.await?.report(&self.notifier))
     }
 
     async fn give_feedback(&self, feedback: Vec<Feedback>) -> Result<usize, StoreError> {
-        self.write_rollouts(move |db| rollouts::add_feedback(db, &feedback))
+        self.write_and_report(move |db, router| rollouts::add_feedback(db, router, &feedback))
             .await
     }
 
@@ -301,6 +450,10 @@ impl Maintenance for SqliteStore {
             .await?;
         self.notifier.deleted_runs();
         Ok(deletion)
+    }
+
+    async fn expire(&self, now: Timestamp) -> Result<(), StoreError> {
+        expiry::expire(&self.writer, now).await
     }
 
     async fn check_health(&self) -> Result<Health, StoreError> {

@@ -9,13 +9,14 @@ use stipule_engine::{RunId, Timestamp};
 
 use crate::drivers::Drivers;
 use crate::fault::Fault;
-use crate::query;
 use crate::reader::Reader;
+use crate::{firings, notices, query};
 
 const RUN_MARK: &str = "
     SELECT driver, concat_ws(' ', status, epoch,
         (SELECT max(number) FROM entries WHERE run = runs.number),
-        (SELECT group_concat(number) FROM inbox WHERE run = runs.id)
+        (SELECT group_concat(number) FROM inbox WHERE run = runs.id),
+        (SELECT state FROM turns WHERE run = runs.id)
     ) AS mark
     FROM runs WHERE id = ?";
 
@@ -43,6 +44,14 @@ impl Probe for Reader {
     async fn has_due_runs(&self, now: Timestamp) -> Result<bool, StoreError> {
         let due = self.read(move |db, drivers| query::due(db, drivers, now));
         Ok(!due.await?.is_empty())
+    }
+
+    async fn has_pending_firings(&self) -> Result<bool, StoreError> {
+        self.read(|db, _| firings::any_pending(db)).await
+    }
+
+    async fn has_due_notices(&self, now: Timestamp) -> Result<bool, StoreError> {
+        self.read(move |db, _| notices::any_due(db, now)).await
     }
 
     async fn registry_mark(&self) -> Result<Mark, StoreError> {

@@ -7,7 +7,7 @@ use stipule_engine::{RunId, Timestamp};
 use crate::columns::millis;
 use crate::fault::Fault;
 use crate::writer::Writer;
-use crate::{pins, runs};
+use crate::{expiry, pins, runs};
 
 /// This many runs are deleted in one commit, which is few enough that other processes hardly wait.
 const RUNS_IN_A_BATCH: u32 = 2000;
@@ -20,6 +20,11 @@ const DELETE_ORPHANS: &str = "
     DELETE FROM inbox WHERE run NOT IN (SELECT id FROM runs);
     DELETE FROM feedback WHERE run NOT IN (SELECT id FROM runs);
     DELETE FROM run_blobs WHERE run NOT IN (SELECT id FROM runs);
+    DELETE FROM listeners WHERE run NOT IN (SELECT id FROM runs);
+    DELETE FROM notices WHERE run NOT NULL AND run NOT IN (SELECT id FROM runs);
+    UPDATE firings SET run = NULL WHERE run NOT NULL AND run NOT IN (SELECT id FROM runs);
+    UPDATE OR REPLACE taken_events SET run = ''
+    WHERE run <> '' AND run NOT IN (SELECT id FROM runs);
 
     DELETE FROM samples
     WHERE run NOT IN (SELECT id FROM runs)
@@ -42,6 +47,7 @@ const DELETE_UNUSED: &str = "
     DELETE FROM blobs WHERE digest NOT IN (
         SELECT name FROM pins WHERE kind = 'blob'
         UNION SELECT digest FROM run_blobs
+        UNION SELECT digest FROM firing_blobs
         UNION SELECT digest FROM blob_holds
     );";
 
@@ -62,9 +68,11 @@ pub(crate) async fn delete_old_runs(writer: &Writer, before: Timestamp) -> Resul
     let leftovers = writer.write(move |db| {
         delete_stale_answers(db, before)?;
         delete_stray_shadows(db)?;
+        expiry::erase_old_payloads(db, before)?;
         delete_orphans(db)
     });
     leftovers.await?;
+    expiry::expire(writer, Timestamp::now()).await?;
     Ok(count)
 }
 
@@ -155,6 +163,7 @@ fn delete_stray_shadows(db: &Connection) -> Result<(), Fault> {
 /// Deletes whatever belongs only to runs that are gone.
 fn delete_orphans(db: &Connection) -> Result<(), Fault> {
     db.execute_batch(DELETE_ORPHANS)?;
+    expiry::erase_orphaned_events(db)?;
     let now = millis(Timestamp::now());
     db.execute("DELETE FROM blob_holds WHERE held_until < ?", [now])?;
 

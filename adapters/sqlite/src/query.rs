@@ -10,7 +10,9 @@ use crate::drivers::Drivers;
 use crate::fault::Fault;
 
 /// SQLite uses the partial index `runs_unfinished` only for a query that has this very condition.
-const UNFINISHED: &str = "status IN ('running', 'waiting', 'interrupted')";
+pub(crate) const UNFINISHED: &str = "status IN ('running', 'waiting', 'interrupted')";
+
+const SUMMARIES: &str = "SELECT number, id, workflow, status, started_at FROM runs";
 
 /// Returns the runs that need a driver and have no living one, oldest first.
 pub(crate) fn due(db: &Connection, drivers: &Drivers, now: Timestamp) -> Result<Vec<RunId>, Fault> {
@@ -21,7 +23,10 @@ pub(crate) fn due(db: &Connection, drivers: &Drivers, now: Timestamp) -> Result<
          SELECT number, id, driver FROM runs
          WHERE {UNFINISHED} AND status = 'waiting' AND wake_at <= ?
          UNION
-         SELECT runs.number, id, driver FROM inbox CROSS JOIN runs ON id = run"
+         SELECT runs.number, id, driver FROM inbox CROSS JOIN runs ON id = run
+         UNION
+         SELECT runs.number, id, driver FROM turns CROSS JOIN runs ON id = run
+         WHERE state = 'offered'"
     ))?;
 
     let mut liveness = drivers.liveness();
@@ -55,16 +60,14 @@ pub(crate) fn page(
         filter.add_with(&format!("{number} < ?"), before);
     }
 
-    let sql = format!(
-        "SELECT number, id, workflow, status, started_at FROM runs
-         WHERE {} ORDER BY {number} DESC LIMIT ?",
-        filter.conditions.join(" AND ")
-    );
-    filter.values.push(query.limit.into());
-    let mut page: Vec<Summary> = db
-        .prepare_cached(&sql)?
-        .query_and_then(params_from_iter(filter.values), read_summary)?
-        .collect::<Result<_, _>>()?;
+    // Left to itself, SQLite may look for the runs that ask among all that are unfinished.
+    let select = if query.is_asking {
+        format!("{SUMMARIES} INDEXED BY runs_asking")
+    } else {
+        SUMMARIES.to_owned()
+    };
+    let order = format!("{number} DESC");
+    let mut page = filter.read_page(db, &select, &order, query.limit, read_summary)?;
 
     for run in &mut page {
         if run.status == Status::Running {
@@ -75,26 +78,35 @@ pub(crate) fn page(
 }
 
 fn has_selective_index(query: &Query) -> bool {
+    // The indexes of the runs that ask and of the queued ones are in the order of the numbers.
+    if query.is_asking {
+        return false;
+    }
+    let is_under_way = |status: Status| !status.has_ended() && status != Status::Queued;
     query.key.is_some()
         || query.id_prefix.is_some()
         || query.parent.is_some()
         || matches!(query.scope, RunScope::ShadowsOf(_))
-        || query.is_asking
-        || query.status.is_some_and(|status| !status.has_ended())
+        || query.status.is_some_and(is_under_way)
 }
 
 /// The conditions of a `WHERE` clause, and the values of their parameters in order.
-struct Filter {
+pub(crate) struct Filter {
     conditions: Vec<String>,
     values: Vec<Value>,
 }
 
 impl Filter {
-    fn of(query: &Query) -> Self {
-        let mut filter = Self {
-            conditions: vec![status_condition(query)],
+    /// Makes a filter of one condition that has no parameter.
+    pub(crate) fn new(condition: &str) -> Self {
+        Self {
+            conditions: vec![condition.to_owned()],
             values: Vec::new(),
-        };
+        }
+    }
+
+    fn of(query: &Query) -> Self {
+        let mut filter = Self::new(&status_condition(query));
 
         match &query.scope {
             RunScope::All => {}
@@ -128,9 +140,26 @@ impl Filter {
     }
 
     /// Adds a condition that has one parameter.
-    fn add_with(&mut self, condition: &str, value: impl Into<Value>) {
+    pub(crate) fn add_with(&mut self, condition: &str, value: impl Into<Value>) {
         self.conditions.push(condition.to_owned());
         self.values.push(value.into());
+    }
+
+    /// Reads the first rows that `select` gives with these conditions and in this order.
+    pub(crate) fn read_page<T>(
+        mut self,
+        db: &Connection,
+        select: &str,
+        order: &str,
+        limit: u32,
+        read: impl FnMut(&Row<'_>) -> Result<T, Fault>,
+    ) -> Result<Vec<T>, Fault> {
+        let conditions = self.conditions.join(" AND ");
+        let sql = format!("{select} WHERE {conditions} ORDER BY {order} LIMIT ?");
+        self.values.push(limit.into());
+        db.prepare_cached(&sql)?
+            .query_and_then(params_from_iter(self.values), read)?
+            .collect()
     }
 }
 
@@ -144,7 +173,7 @@ fn status_condition(query: &Query) -> String {
             format!("{UNFINISHED} AND status IN ('running', 'interrupted')")
         }
         Some(Status::Waiting) => format!("{UNFINISHED} AND status = 'waiting'"),
-        Some(ended) => format!("status = '{ended}'"),
+        Some(other) => format!("status = '{other}'"),
     }
 }
 

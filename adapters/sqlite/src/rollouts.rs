@@ -8,18 +8,13 @@ use serde_json::json;
 use stipule_contracts::SkillId;
 use stipule_engine::rollout::{Rollout, RolloutRouting, Sample};
 use stipule_engine::store::sampling::{self, FirstScores, StoredSample};
-use stipule_engine::store::{Feedback, RolloutChange, RolloutUpdate};
+use stipule_engine::store::{Feedback, Notice, NoticeRouter, RolloutChange, RolloutUpdate};
 use stipule_engine::{Path, RunId, Timestamp};
 
 use crate::columns::{self, millis};
 use crate::fault::Fault;
-
-/// The result of a write that may have touched a rollout.
-pub(crate) struct Written<T> {
-    pub(crate) value: T,
-    /// Whether the registry's subscribers must be woken once the write is committed.
-    pub(crate) changed_routing: bool,
-}
+use crate::notices;
+use crate::written::Written;
 
 pub(crate) fn routings(db: &Connection) -> Result<Vec<RolloutRouting>, Fault> {
     db.prepare_cached("SELECT number, course FROM rollouts ORDER BY number")?
@@ -36,6 +31,7 @@ pub(crate) fn find(db: &Connection, number: u32) -> Result<Option<Rollout>, Faul
 
 pub(crate) fn update(
     db: &Connection,
+    router: &NoticeRouter,
     skill: &SkillId,
     change: RolloutChange,
 ) -> Result<Written<RolloutUpdate>, Fault> {
@@ -45,19 +41,20 @@ pub(crate) fn update(
         .collect::<Result<_, _>>()?;
 
     if let Err(reason) = change(&mut rollouts) {
-        return Ok(Written {
-            value: RolloutUpdate::Refused(reason),
-            changed_routing: false,
-        });
+        return Ok(Written::of(RolloutUpdate::Refused(reason)));
     }
     Ok(Written {
-        value: RolloutUpdate::Applied,
-        changed_routing: save(db, &rollouts)?,
+        changed_routing: save(db, router, &rollouts)?,
+        ..Written::of(RolloutUpdate::Applied)
     })
 }
 
 /// Stores the samples of one entry. Returns whether that has changed a routing.
-pub(crate) fn add_samples(db: &Connection, samples: &[Sample]) -> Result<bool, Fault> {
+pub(crate) fn add_samples(
+    db: &Connection,
+    router: &NoticeRouter,
+    samples: &[Sample],
+) -> Result<bool, Fault> {
     if samples.is_empty() {
         return Ok(false);
     }
@@ -72,7 +69,7 @@ pub(crate) fn add_samples(db: &Connection, samples: &[Sample]) -> Result<bool, F
             sampling::observe_sample(rollout, &stored, &scores, Timestamp::now());
         }
     }
-    save(db, &rollouts)
+    save(db, router, &rollouts)
 }
 
 /// Returns false if the sample's key has a sample in this phase already.
@@ -97,6 +94,7 @@ fn insert_sample(db: &Connection, sample: &Sample) -> Result<bool, Fault> {
 /// Stores feedback, and returns how many of its scores have reached the guards.
 pub(crate) fn add_feedback(
     db: &Connection,
+    router: &NoticeRouter,
     feedback: &[Feedback],
 ) -> Result<Written<usize>, Fault> {
     let samples = scored_samples(db, feedback)?;
@@ -121,8 +119,8 @@ pub(crate) fn add_feedback(
     }
 
     Ok(Written {
-        value: counted,
-        changed_routing: save(db, &rollouts)?,
+        changed_routing: save(db, router, &rollouts)?,
+        ..Written::of(counted)
     })
 }
 
@@ -182,8 +180,9 @@ fn load(db: &Connection, numbers: impl Iterator<Item = u32>) -> Result<Vec<Rollo
     Ok(rollouts)
 }
 
-/// Stores rollouts, new or changed. Returns whether that has changed a routing.
-fn save(db: &Connection, rollouts: &[Rollout]) -> Result<bool, Fault> {
+/// Stores rollouts, new or changed, with a notice of each rollback. Returns whether that has changed
+/// a routing.
+fn save(db: &Connection, router: &NoticeRouter, rollouts: &[Rollout]) -> Result<bool, Fault> {
     let mut changed_routing = false;
     for rollout in rollouts {
         let routing = json!(rollout.routing()).to_string();
@@ -204,7 +203,10 @@ fn save(db: &Connection, rollouts: &[Rollout]) -> Result<bool, Fault> {
                  WHERE number = ?2 AND course <> ?1",
             )?
             .execute(params![routing, rollout.number])?;
-        changed_routing |= rerouted > 0;
+        if rerouted > 0 {
+            changed_routing = true;
+            notices::add(db, router, Notice::of_rerouted(rollout).as_slice())?;
+        }
     }
     Ok(changed_routing)
 }

@@ -2,38 +2,83 @@
 
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use stipule_contracts::Digest;
-use stipule_engine::store::{Admitted, Entry, InboxMessage, Lease, NewRun, StoreError};
+use stipule_engine::store::{
+    Admitted, Entry, InboxMessage, Lease, NewRun, NoticeRouter, StoreError,
+};
 use stipule_engine::{RunId, Status, Timestamp};
 use stipule_source::json;
 
 use crate::columns::millis;
 use crate::drivers::Drivers;
 use crate::fault::Fault;
-use crate::rollouts::{self, Written};
-use crate::{blobs, pins};
+use crate::queues::{self, Arrival};
+use crate::written::Written;
+use crate::{blobs, events, notices, pins, rollouts};
 
+/// Stores a run unless its key is taken. If its queue rejects it, the value is that error. It is no
+/// fault, since a fault would roll back the other writes of the commit.
 pub(crate) fn admit(
+    db: &Connection,
+    drivers: &Drivers,
+    router: &NoticeRouter,
+    run: &NewRun,
+    first: &Entry,
+) -> Result<Written<Result<Admitted, StoreError>>, Fault> {
+    if let Some(key) = &run.key
+        && let Some(known) = find_by_key(db, key)?
+    {
+        return Ok(Written::of(Ok(Admitted::Known(known))));
+    }
+
+    let mut queued_entry = None;
+    if let Some(queue) = &first.queue {
+        if let Some(holder) = queues::holder_if_busy(db, queue)? {
+            match run.queued_entry(first, holder) {
+                Ok(entry) => queued_entry = Some(entry),
+                Err(rejection) => return Ok(Written::of(Err(rejection))),
+            }
+        }
+        let arrival = Arrival {
+            has_turn: queued_entry.is_none(),
+            is_latecomer: queued_entry.is_some() || run.parent.is_some(),
+        };
+        queues::join(db, &run.id, queue, &arrival)?;
+    }
+
+    let entry = queued_entry.as_ref().unwrap_or(first);
+    let number = insert_run(db, drivers, run, entry)?;
+    let written = write_entry(db, router, &run.id, number, entry)?;
+    if let Some(parent) = &run.parent {
+        events::inherit(db, &run.id, parent)?;
+    }
+
+    if queued_entry.is_some() {
+        return Ok(written.with_value(Ok(Admitted::Queued(run.id.clone()))));
+    }
+    let lease = Lease {
+        run: run.id.clone(),
+        epoch: 1,
+    };
+    Ok(written.with_value(Ok(Admitted::New(lease))))
+}
+
+/// Stores a run's own row, and returns its number.
+fn insert_run(
     db: &Connection,
     drivers: &Drivers,
     run: &NewRun,
     entry: &Entry,
-) -> Result<Written<Admitted>, Fault> {
-    if let Some(key) = &run.key
-        && let Some(known) = find_by_key(db, key)?
-    {
-        return Ok(Written {
-            value: Admitted::Known(known),
-            changed_routing: false,
-        });
-    }
-
+) -> Result<i64, Fault> {
     let pin_set = pins::store(db, &run.pins)?;
     let clock = entry.clock();
     db.prepare_cached(
         "INSERT INTO runs (
              id, workflow, started_at, status, epoch, driver, key, shadow_of, parent, pin_set,
-             wake_at, asks_nobody
-         ) VALUES (?, ?, ?, 'running', 1, ?, ?, ?, ?, ?, ?, ?)",
+             wake_at, asks_nobody, events_after
+         ) VALUES (
+             ?, ?, ?, 'running', 1, ?, ?, ?, ?, ?, ?, ?,
+             coalesce((SELECT max(number) FROM events), 0)
+         )",
     )?
     .execute(params![
         run.id.0,
@@ -47,16 +92,7 @@ pub(crate) fn admit(
         clock.wake_at.map(millis),
         clock.asks_nobody,
     ])?;
-
-    let written = write_entry(db, &run.id, db.last_insert_rowid(), entry)?;
-    let lease = Lease {
-        run: run.id.clone(),
-        epoch: 1,
-    };
-    Ok(Written {
-        value: Admitted::New(lease),
-        changed_routing: written.changed_routing,
-    })
+    Ok(db.last_insert_rowid())
 }
 
 fn find_by_key(db: &Connection, key: &Digest) -> Result<Option<RunId>, Fault> {
@@ -99,6 +135,7 @@ pub(crate) fn claim(
 /// returns nothing. That is no fault, since a fault would roll back the other writes of the commit.
 pub(crate) fn append(
     db: &Connection,
+    router: &NoticeRouter,
     lease: &Lease,
     entry: &Entry,
 ) -> Result<Option<Written<Vec<InboxMessage>>>, Fault> {
@@ -123,12 +160,13 @@ pub(crate) fn append(
         db.prepare_cached("UPDATE runs SET wake_at = ?, asks_nobody = ? WHERE number = ?")?
             .execute(params![wake_at, clock.asks_nobody, number])?;
     }
-    write_entry(db, &lease.run, number, entry).map(Some)
+    write_entry(db, router, &lease.run, number, entry).map(Some)
 }
 
 /// Writes all of an entry but its clock, and returns the unread messages.
 fn write_entry(
     db: &Connection,
+    router: &NoticeRouter,
     run: &RunId,
     number: i64,
     entry: &Entry,
@@ -140,7 +178,13 @@ fn write_entry(
     for digest in &entry.blobs {
         blobs::tie_to_run(db, digest, run)?;
     }
-    let changed_routing = rollouts::add_samples(db, &entry.samples)?;
+    let changed_routing = rollouts::add_samples(db, router, &entry.samples)?;
+    notices::add(db, router, &entry.notices)?;
+    events::change_listeners(db, run, &entry.listening)?;
+    let offered = match entry.queue_to_leave() {
+        Some(queue) => queues::leave(db, run, queue)?,
+        None => Vec::new(),
+    };
 
     if let Some(last_read) = entry.read_up_to {
         db.prepare_cached("DELETE FROM inbox WHERE run = ? AND number <= ?")?
@@ -153,15 +197,20 @@ fn write_entry(
     };
 
     if entry.status != Status::Running && unread.is_empty() {
-        release(db, number, entry.status)?;
+        release(db, run, number, entry.status)?;
     }
     Ok(Written {
         value: unread,
         changed_routing,
+        stored_notices: router.routes_any(&entry.notices),
+        offered,
     })
 }
 
-fn release(db: &Connection, number: i64, status: Status) -> Result<(), Fault> {
+fn release(db: &Connection, run: &RunId, number: i64, mut status: Status) -> Result<(), Fault> {
+    if matches!(status, Status::Interrupted | Status::Pending) && queues::awaits_turn(db, run)? {
+        status = Status::Queued;
+    }
     db.prepare_cached("UPDATE runs SET status = ?, driver = NULL, left_at = ? WHERE number = ?")?
         .execute(params![status.name(), millis(Timestamp::now()), number])?;
     Ok(())

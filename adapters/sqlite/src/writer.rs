@@ -27,8 +27,8 @@ const SHORT_LOG_PAGES: u32 = 128;
 const LONG_LOG_PAGES: u32 = 1000;
 const WRITES_IN_A_LARGE_COMMIT: usize = 8;
 
-/// Enough for all statements that the writes of runs, samples and the cache use in turn.
-const CACHED_STATEMENTS: usize = 48;
+/// Enough for all statements that the writes of runs, samples, events and the rest use in turn.
+const CACHED_STATEMENTS: usize = 96;
 
 /// The handle on the thread that writes. Dropping it waits for the queued writes.
 pub(crate) struct Writer {

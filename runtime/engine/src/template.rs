@@ -9,7 +9,7 @@ use stipule_plan::policy::Principal;
 use stipule_plan::{Plan, Resolved, VersionChoice};
 
 use crate::event::{Fact, RunHeader, SkillPin};
-use crate::store::{ANY_SKILL, NewRun, Pins};
+use crate::store::{ANY_SKILL, IfBusy, NewRun, Pins};
 use crate::{Inheritance, Path, RUNTIME_VERSION, RunId, RunState, Timestamp};
 
 /// A plan with its sources encoded once, however many runs are started from it.
@@ -46,6 +46,7 @@ impl PendingRun {
             shadow_of: None,
             parent: self.header.parent.clone(),
             pins: Arc::clone(&self.pins),
+            if_busy: IfBusy::default(),
         }
     }
 }

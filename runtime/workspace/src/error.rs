@@ -275,6 +275,7 @@ impl From<StoreError> for Error {
         let kind = match cause {
             StoreError::Unavailable(_) => ErrorKind::Unavailable,
             StoreError::Pruned(_) | StoreError::MissingBlob(_) => ErrorKind::NotFound,
+            StoreError::QueueBusy { .. } => ErrorKind::Conflict,
             StoreError::Fenced | StoreError::Damaged(_) | StoreError::TooNew { .. } => {
                 ErrorKind::Storage
             }

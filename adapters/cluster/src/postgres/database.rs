@@ -4,7 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::time::{Duration, Instant};
 
 use deadpool::managed::{Pool, PoolError};
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 use stipule_engine::store::StoreError;
 use stipule_support::Redactor;
 use tokio::sync::OnceCell;
@@ -86,6 +86,24 @@ impl Database {
     {
         let result = self.try_transact(work).await;
         result.map_err(|fault| self.explain(fault))
+    }
+
+    /// Does the same as [`Self::transact`], and tries again if the answer to its commit is lost.
+    /// The work must find what it has stored before, and not store it twice.
+    pub(super) async fn transact_until_known<T, F>(
+        &self,
+        work: impl Fn(Transaction) -> F,
+    ) -> Result<T, StoreError>
+    where
+        F: Future<Output = Result<T, Fault>>,
+    {
+        let attempt = |transaction| {
+            work(transaction).map_err(|fault| match fault {
+                Fault::InDoubt(_) => Fault::Transient(fault.to_string()),
+                other => other,
+            })
+        };
+        self.transact(attempt).await
     }
 
     /// Does the same as [`Self::transact`], for a caller that needs the kind of a fault.

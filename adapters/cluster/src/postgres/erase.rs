@@ -15,7 +15,7 @@ use super::migrations::{EXTEND_LEASES, PAUSE_DRIVERS};
 use super::transaction::Transaction;
 
 /// The tables that hold anything of a run.
-const TABLES: [&str; 12] = [
+const TABLES: [&str; 19] = [
     "runs",
     "entries",
     "inbox",
@@ -28,6 +28,13 @@ const TABLES: [&str; 12] = [
     "blobs",
     "blob_holds",
     "run_blobs",
+    "events",
+    "listeners",
+    "taken_events",
+    "turns",
+    "firings",
+    "firing_blobs",
+    "notices",
 ];
 
 /// The planner's statistics keep samples of the columns with a run's data. Giving a column the type
@@ -37,6 +44,8 @@ const DROP_STATISTICS: &str = "
     ALTER TABLE inbox ALTER request TYPE text;
     ALTER TABLE contents ALTER body TYPE text;
     ALTER TABLE answers ALTER answer TYPE text;
+    ALTER TABLE events ALTER name TYPE text, ALTER key TYPE text, ALTER request TYPE text;
+    ALTER TABLE firings ALTER reason TYPE text, ALTER payload TYPE text;
     ALTER TABLE blobs ALTER bytes TYPE bytea;";
 
 /// Gives the sessions whose transactions are older than the transaction id `$1`.

@@ -16,9 +16,18 @@ pub(super) type Source = mpsc::Receiver<Result<Option<Rows>, StoreError>>;
 type Counts = BTreeMap<&'static str, u64>;
 
 /// The tables whose column `number` comes from a sequence.
-const NUMBERED_TABLES: [&str; 8] = [
+const NUMBERED_TABLES: [&str; 12] = [
     "runs", "entries", "inbox", "releases", "rollouts", "samples", "feedback", "pin_sets",
+    "events", "turns", "firings", "notices",
 ];
+
+/// A run may have been admitted after events that have expired since. A new event's number must be
+/// higher than theirs too, or the run would not get it.
+const CONTINUE_EVENT_NUMBERS: &str = "
+    SELECT setval(
+        pg_get_serial_sequence('events', 'number'),
+        greatest((SELECT max(number) FROM events), (SELECT max(events_after) FROM runs), 1)
+    )";
 
 pub(super) async fn import(database: &Database, source: Source) -> Result<Counts, StoreError> {
     // The rows can be read only once, so they are used up by the first try.
@@ -53,6 +62,7 @@ async fn try_import(
         );
         transaction.script(&continue_numbers).await?;
     }
+    transaction.script(CONTINUE_EVENT_NUMBERS).await?;
     transaction.commit().await?;
     Ok(counts)
 }

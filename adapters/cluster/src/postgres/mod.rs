@@ -5,17 +5,24 @@
 mod blobs;
 mod cache;
 mod connection;
+mod consequences;
 mod database;
 mod erase;
+mod events;
+mod expiry;
 mod fault;
+mod firings;
 mod health;
 mod import;
 mod leases;
+mod locks;
 mod migrations;
+mod notices;
 mod pins;
 mod probe;
 mod prune;
 mod query;
+mod queues;
 mod releases;
 mod rollouts;
 mod runs;
@@ -28,13 +35,17 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
+use serde_json::Value;
 use stipule_contracts::{Digest, SkillId};
+use stipule_engine::event::ExternalEvent;
 use stipule_engine::rollout::{Rollout, RolloutRouting};
 use stipule_engine::store::{
-    Admitted, AnswerCache, BlobStore, ChangeFeed, Deletion, Entry, Feedback, Health, InboxMessage,
-    InboxRequest, Lease, Maintenance, NewAnswer, NewBlob, NewRelease, NewRun, Notifier, Pruned,
-    Publishing, Query, Registry, Release, RolloutChange, RolloutUpdate, RunLog, StoreError,
-    Subscription, Summary, Topic,
+    AddedFiring, Admitted, AnswerCache, BlobStore, ChangeFeed, Deletion, Entry, EventLog,
+    EventQuery, Feedback, Firing, FiringOutcome, FiringQuery, FiringState, Firings, Health,
+    InboxMessage, InboxRequest, Lease, Maintenance, NewAnswer, NewBlob, NewFiring, NewRelease,
+    NewRun, NoticeLease, NoticeOutcome, NoticeRouter, Notifier, Outbox, OutboxRow, Pruned,
+    Publishing, Query, Queue, QueuePlace, Queues, Registry, Release, RolloutChange, RolloutUpdate,
+    RunLog, Sending, StoreError, StoredEvent, Subscription, Summary, Topic, UnfinishedFirings,
 };
 use stipule_engine::{RunId, Timestamp};
 use tokio_postgres::Row;
@@ -49,6 +60,7 @@ pub struct PostgresStore {
     /// Only a process that drives runs has one.
     writer: OnceLock<Writer>,
     notifier: Notifier,
+    router: Arc<NoticeRouter>,
 }
 
 impl PostgresStore {
@@ -62,6 +74,7 @@ impl PostgresStore {
             notifier: Notifier::new(&database),
             database,
             writer: OnceLock::new(),
+            router: Arc::default(),
         })
     }
 
@@ -77,9 +90,10 @@ impl PostgresStore {
     }
 
     async fn write(&self, write: Write) -> Result<Row, StoreError> {
-        let writer = self
-            .writer
-            .get_or_init(|| Writer::start(Arc::clone(&self.database), self.notifier.clone()));
+        let writer = self.writer.get_or_init(|| {
+            let database = Arc::clone(&self.database);
+            Writer::start(database, self.notifier.clone(), Arc::clone(&self.router))
+        });
         writer.write(write).await
     }
 }
@@ -88,11 +102,17 @@ impl PostgresStore {
 impl RunLog for PostgresStore {
     async fn admit(&self, run: NewRun, entry: Entry) -> Result<Admitted, StoreError> {
         let id = run.id.clone();
+        let workflow = run.workflow.clone();
         let row = self.write(Write::Admit(run, entry)).await?;
-        Ok(match row.get("known") {
-            Some(known) => Admitted::Known(RunId(known)),
-            None => Admitted::New(Lease { run: id, epoch: 1 }),
-        })
+        if let Some(known) = row.get("known") {
+            return Ok(Admitted::Known(RunId(known)));
+        }
+
+        match row.get::<_, Option<String>>("holder").map(RunId) {
+            None => Ok(Admitted::New(Lease { run: id, epoch: 1 })),
+            Some(_) if writes::is_applied(&row) => Ok(Admitted::Queued(id)),
+            Some(holder) => Err(StoreError::QueueBusy { workflow, holder }),
+        }
     }
 
     async fn claim(&self, run: &RunId) -> Result<Option<Lease>, StoreError> {
@@ -146,6 +166,109 @@ impl RunLog for PostgresStore {
 }
 
 #[async_trait]
+impl EventLog for PostgresStore {
+    async fn send_event(&self, event: ExternalEvent) -> Result<Sending, StoreError> {
+        let sending = events::send(&self.database, &event).await?;
+        self.notifier.event_sent(&sending);
+        Ok(sending)
+    }
+
+    async fn events(&self, query: EventQuery) -> Result<Vec<StoredEvent>, StoreError> {
+        events::page(&self.database, &query).await
+    }
+}
+
+#[async_trait]
+impl Queues for PostgresStore {
+    async fn take_turn(&self, lease: &Lease, queue: &Queue) -> Result<bool, StoreError> {
+        queues::take_turn(&self.database, lease, queue).await
+    }
+
+    async fn queue_place(&self, run: &RunId) -> Result<Option<QueuePlace>, StoreError> {
+        queues::place(&self.database, run).await
+    }
+}
+
+#[async_trait]
+impl Firings for PostgresStore {
+    async fn add_firing(&self, firing: NewFiring) -> Result<AddedFiring, StoreError> {
+        let added = self
+            .database
+            .transact_until_known(|transaction| firings::add(transaction, &firing))
+            .await?;
+        if added.firing.state == FiringState::Pending {
+            self.notifier.firing_pending();
+        }
+        Ok(added)
+    }
+
+    async fn settle_firing(&self, number: i64, outcome: FiringOutcome) -> Result<bool, StoreError> {
+        let is_recorded = self
+            .database
+            .transact_until_known(|transaction| firings::settle(transaction, number, &outcome))
+            .await?;
+        if is_recorded && outcome.state == FiringState::Pending {
+            self.notifier.firing_pending();
+        }
+        Ok(is_recorded)
+    }
+
+    async fn firings(&self, query: FiringQuery) -> Result<Vec<Firing>, StoreError> {
+        firings::page(&self.database, &query).await
+    }
+
+    async fn firing_payload(&self, number: i64) -> Result<Option<Value>, StoreError> {
+        firings::payload(&self.database, number).await
+    }
+
+    async fn unfinished_firings(&self, trigger: &str) -> Result<UnfinishedFirings, StoreError> {
+        firings::unfinished(&self.database, trigger).await
+    }
+
+    async fn serve_schedule(
+        &self,
+        trigger: &str,
+        schedule: &str,
+        now: Timestamp,
+    ) -> Result<Timestamp, StoreError> {
+        firings::serve_schedule(&self.database, trigger, schedule, now).await
+    }
+}
+
+#[async_trait]
+impl Outbox for PostgresStore {
+    fn notice_router(&self) -> &NoticeRouter {
+        &self.router
+    }
+
+    async fn due_destinations(&self, now: Timestamp) -> Result<Vec<String>, StoreError> {
+        notices::due_destinations(&self.database, now).await
+    }
+
+    async fn lease_notices(&self, request: NoticeLease) -> Result<Vec<OutboxRow>, StoreError> {
+        notices::lease(&self.database, &request).await
+    }
+
+    async fn settle_notice(
+        &self,
+        row: &OutboxRow,
+        outcome: NoticeOutcome,
+    ) -> Result<(), StoreError> {
+        notices::settle(&self.database, row, &outcome).await
+    }
+
+    async fn undelivered_notices(&self, limit: u32) -> Result<Vec<OutboxRow>, StoreError> {
+        notices::undelivered(&self.database, limit).await
+    }
+
+    async fn make_notices_due(&self, now: Timestamp) -> Result<(), StoreError> {
+        notices::make_due(&self.database, now).await?;
+        self.notifier.notices_due();
+        Ok(())
+    }
+}
+
+#[async_trait]
 impl Registry for PostgresStore {
     async fn releases(&self) -> Result<Vec<Release>, StoreError> {
         releases::all(&self.database).await
@@ -175,7 +298,7 @@ impl Registry for PostgresStore {
         skill: &SkillId,
         change: RolloutChange,
     ) -> Result<RolloutUpdate, StoreError> {
-        let outcome = rollouts::update(&self.database, skill, change).await?;
+        let outcome = rollouts::update(&self.database, &self.router, skill, change).await?;
         if outcome == RolloutUpdate::Applied {
             self.notifier.registry_changed();
         }
@@ -185,7 +308,7 @@ impl Registry for PostgresStore {
     async fn give_feedback(&self, feedback: Vec<Feedback>) -> Result<usize, StoreError> {
         let scored = self
             .database
-            .transact(|transaction| rollouts::add_feedback(transaction, &feedback))
+            .transact(|transaction| rollouts::add_feedback(transaction, &self.router, &feedback))
             .await?;
         if scored.changed_routing {
             self.notifier.registry_changed();
@@ -247,6 +370,10 @@ impl Maintenance for PostgresStore {
         let deletion = prune::delete_run(&self.database, run).await?;
         self.notifier.deleted_runs();
         Ok(deletion)
+    }
+
+    async fn expire(&self, now: Timestamp) -> Result<(), StoreError> {
+        expiry::expire(&self.database, now).await
     }
 
     async fn check_health(&self) -> Result<Health, StoreError> {

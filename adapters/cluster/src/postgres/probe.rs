@@ -11,7 +11,7 @@ use stipule_engine::{RunId, Timestamp};
 
 use super::database::Database;
 use super::query;
-use super::values::column;
+use super::values::{column, millis};
 
 /// The snapshot changes with each commit that writes. A driver dies without a commit.
 const ACTIVITY_MARK: &str = "
@@ -23,9 +23,16 @@ const ACTIVITY_MARK: &str = "
 const RUN_MARKS: &str = "
     SELECT id, concat_ws(' ', status, epoch, is_alive(driver),
         (SELECT max(number) FROM entries WHERE run = runs.number),
-        ARRAY(SELECT number FROM inbox WHERE run = runs.id ORDER BY number)
+        ARRAY(SELECT number FROM inbox WHERE run = runs.id ORDER BY number),
+        (SELECT state FROM turns WHERE run = runs.id)
     ) AS mark
     FROM runs WHERE id = ANY($1)";
+
+/// Here and in the next statement, the order makes the planner use the index.
+const FIRST_PENDING_FIRING: &str =
+    "SELECT FROM firings WHERE state = 'pending' ORDER BY number LIMIT 1";
+
+const FIRST_DUE_NOTICE: &str = "SELECT FROM notices WHERE next_at <= $1 ORDER BY next_at LIMIT 1";
 
 const REGISTRY_MARK: &str = "
     SELECT concat_ws(' ',
@@ -62,6 +69,15 @@ impl Probe for Database {
         let (wake_by, pending_since) = query::due_limits(now);
         let sql = format!("{} LIMIT 1", query::DUE);
         let rows = self.read_once(&sql, &[&wake_by, &pending_since]).await?;
+        Ok(!rows.is_empty())
+    }
+
+    async fn has_pending_firings(&self) -> Result<bool, StoreError> {
+        Ok(!self.read_once(FIRST_PENDING_FIRING, &[]).await?.is_empty())
+    }
+
+    async fn has_due_notices(&self, now: Timestamp) -> Result<bool, StoreError> {
+        let rows = self.read_once(FIRST_DUE_NOTICE, &[&millis(now)]).await?;
         Ok(!rows.is_empty())
     }
 

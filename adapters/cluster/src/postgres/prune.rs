@@ -6,9 +6,9 @@ use tokio_postgres::Row;
 
 use super::database::Database;
 use super::fault::Fault;
-use super::pins;
 use super::transaction::Transaction;
 use super::values::millis;
+use super::{expiry, pins};
 
 /// Deletes some of the runs after the number `$1` that had ended by the time `$2`.
 const DELETE_BATCH: &str = "
@@ -69,10 +69,20 @@ const DELETE_RUN: &str = "
 
 /// Each is a transaction of its own, so that its locks are short. A live rollout keeps the hash of
 /// each sample's key, or that key would count again.
-const DELETE_ORPHANS: [&str; 6] = [
+const DELETE_ORPHANS: [&str; 10] = [
     "DELETE FROM inbox WHERE NOT EXISTS (SELECT FROM runs WHERE id = run)",
     "DELETE FROM feedback WHERE NOT EXISTS (SELECT FROM runs WHERE id = run)",
     "DELETE FROM run_blobs WHERE NOT EXISTS (SELECT FROM runs WHERE id = run)",
+    "DELETE FROM listeners WHERE NOT EXISTS (SELECT FROM runs WHERE id = run)",
+    "DELETE FROM notices
+     WHERE run IS NOT NULL AND NOT EXISTS (SELECT FROM runs WHERE runs.id = run)",
+    "UPDATE firings SET run = NULL
+     WHERE run IS NOT NULL AND NOT EXISTS (SELECT FROM runs WHERE runs.id = run)",
+    "WITH orphans AS (
+         DELETE FROM taken_events WHERE run <> '' AND NOT EXISTS (SELECT FROM runs WHERE id = run)
+         RETURNING event, queue
+     )
+     INSERT INTO taken_events SELECT event, '', queue FROM orphans ON CONFLICT DO NOTHING",
     "DELETE FROM samples WHERE NOT EXISTS (SELECT FROM runs WHERE id = run)
      AND rollout IN (SELECT number FROM rollouts WHERE NOT (course::json ->> 'is_live')::boolean)",
     "UPDATE samples SET run = '', step = '', shadow_run = NULL, observed = ''
@@ -93,6 +103,7 @@ const DELETE_UNUSED: &str = "
     DELETE FROM blobs
     WHERE NOT EXISTS (SELECT FROM pins WHERE kind = 'blob' AND name = blobs.digest)
         AND NOT EXISTS (SELECT FROM run_blobs WHERE digest = blobs.digest)
+        AND NOT EXISTS (SELECT FROM firing_blobs WHERE digest = blobs.digest)
         AND NOT EXISTS (SELECT FROM blob_holds WHERE digest = blobs.digest)";
 
 /// Deletes the runs that had ended by `before`.
@@ -122,7 +133,9 @@ pub(super) async fn delete_old_runs(
         pruned.freed_bytes += count(&strays, "bytes");
     }
 
+    expiry::erase_old_payloads(database, before).await?;
     delete_orphans(database).await?;
+    expiry::expire(database, Timestamp::now()).await?;
     Ok(pruned)
 }
 
@@ -160,6 +173,7 @@ async fn delete_orphans(database: &Database) -> Result<(), StoreError> {
     for statement in DELETE_ORPHANS {
         database.write(statement, &[]).await?;
     }
+    expiry::erase_orphaned_events(database).await?;
 
     // Most of the indexing is done here, where new runs need not wait for it.
     database.transact(pins::catch_up).await?;

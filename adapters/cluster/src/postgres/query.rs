@@ -13,14 +13,17 @@ use super::values::{Values, millis, timestamp};
 /// Whoever has stored a run for a worker is given this long to hand it over.
 const HANDOVER: Duration = Duration::from_secs(3);
 
-/// Gives the due runs, given the values of [`due_limits`].
+/// Gives the due runs, given the values of [`due_limits`]. The `ANY` makes the planner look the runs
+/// up by id, however many rows it expects.
 pub(super) const DUE: &str = "
     SELECT id FROM (
         SELECT number, id, driver FROM runs
         WHERE status IN ('running', 'interrupted') AND shadow_of IS NULL
         UNION SELECT number, id, driver FROM runs WHERE status = 'waiting' AND wake_at <= $1
         UNION SELECT number, id, driver FROM runs WHERE status = 'pending' AND left_at <= $2
-        UNION SELECT runs.number, id, driver FROM inbox JOIN runs ON id = run
+        UNION SELECT number, id, driver FROM runs WHERE id = ANY(ARRAY(
+            SELECT run FROM inbox UNION ALL SELECT run FROM turns WHERE state = 'offered'
+        ))
     ) AS found
     WHERE NOT is_alive(driver) ORDER BY number";
 

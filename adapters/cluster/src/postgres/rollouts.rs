@@ -8,12 +8,15 @@ use serde_json::json;
 use stipule_contracts::SkillId;
 use stipule_engine::rollout::{Rollout, RolloutRouting, Sample};
 use stipule_engine::store::sampling::{self, FirstScores, StoredSample};
-use stipule_engine::store::{Feedback, RolloutChange, RolloutUpdate, StoreError};
+use stipule_engine::store::{
+    Feedback, Notice, NoticeRouter, RolloutChange, RolloutUpdate, StoreError,
+};
 use stipule_engine::{Path, RunId, Timestamp};
 use tokio_postgres::Row;
 
 use super::database::Database;
 use super::fault::Fault;
+use super::notices;
 use super::transaction::Transaction;
 use super::values::{Values, column, millis, timestamp};
 
@@ -74,18 +77,20 @@ pub(super) async fn feedback(
 
 pub(super) async fn update(
     database: &Database,
+    router: &NoticeRouter,
     skill: &SkillId,
     change: RolloutChange,
 ) -> Result<RolloutUpdate, StoreError> {
     // A change can be made only once, so it is used up by the first try that gets as far.
     let change = Mutex::new(Some(change));
     database
-        .transact(|transaction| try_update(transaction, skill, &change))
+        .transact(|transaction| try_update(transaction, router, skill, &change))
         .await
 }
 
 async fn try_update(
     transaction: Transaction,
+    router: &NoticeRouter,
     skill: &SkillId,
     change: &Mutex<Option<RolloutChange>>,
 ) -> Result<RolloutUpdate, Fault> {
@@ -101,7 +106,7 @@ async fn try_update(
         return Ok(RolloutUpdate::Refused(reason));
     }
 
-    save(&transaction, &rollouts).await?;
+    save(&transaction, router, &rollouts).await?;
     transaction.commit().await?;
     Ok(RolloutUpdate::Applied)
 }
@@ -109,6 +114,7 @@ async fn try_update(
 /// Stores the samples of one commit. Returns whether that has changed a routing.
 pub(super) async fn add_samples(
     transaction: &Transaction,
+    router: &NoticeRouter,
     samples: &[&Sample],
 ) -> Result<bool, Fault> {
     if samples.is_empty() {
@@ -128,7 +134,7 @@ pub(super) async fn add_samples(
             sampling::observe_sample(rollout, stored, &scores, Timestamp::now());
         }
     }
-    save(transaction, &rollouts).await
+    save(transaction, router, &rollouts).await
 }
 
 /// Returns false if the sample's key has a sample in this phase already.
@@ -148,6 +154,7 @@ async fn insert_sample(transaction: &Transaction, sample: &Sample) -> Result<boo
 
 pub(super) async fn add_feedback(
     transaction: Transaction,
+    router: &NoticeRouter,
     feedback: &[Feedback],
 ) -> Result<Scored, Fault> {
     // The lock comes first, so that a score and its sample cannot miss each other.
@@ -161,7 +168,7 @@ pub(super) async fn add_feedback(
 
     let now = Timestamp::now();
     let counted = sampling::apply_feedback(&mut rollouts, &samples, scores, feedback, now);
-    let changed_routing = save(&transaction, &rollouts).await?;
+    let changed_routing = save(&transaction, router, &rollouts).await?;
     transaction.commit().await?;
     Ok(Scored {
         counted,
@@ -218,8 +225,13 @@ async fn lock(
     Ok(rollouts?)
 }
 
-/// Stores rollouts, new or changed. Returns whether that has changed a routing.
-async fn save(transaction: &Transaction, rollouts: &[Rollout]) -> Result<bool, Fault> {
+/// Stores rollouts, new or changed, with a notice of each rollback. Returns whether that has changed
+/// a routing.
+async fn save(
+    transaction: &Transaction,
+    router: &NoticeRouter,
+    rollouts: &[Rollout],
+) -> Result<bool, Fault> {
     let mut changed_routing = false;
     for rollout in rollouts {
         let routing = json!(rollout.routing()).to_string();
@@ -233,7 +245,11 @@ async fn save(transaction: &Transaction, rollouts: &[Rollout]) -> Result<bool, F
         } else {
             let values: &Values<'_> = &[&i64::from(rollout.number), &routing, &body];
             let updated = transaction.query_one(UPDATE_ROLLOUT, values).await?;
-            changed_routing |= updated.get::<_, bool>("changed_routing");
+            if updated.get("changed_routing") {
+                changed_routing = true;
+                let rows = router.address(&Notice::of_rerouted(rollout));
+                notices::add(transaction, &rows).await?;
+            }
         }
     }
     Ok(changed_routing)

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join;
-use stipule_engine::store::{MAX_COMMIT_BYTES, Notifier, StoreError};
+use stipule_engine::store::{MAX_COMMIT_BYTES, NoticeRouter, Notifier, StoreError};
 use tokio::sync::{mpsc, oneshot};
 use tokio_postgres::Row;
 
+use super::consequences::Consequences;
 use super::database::Database;
 use super::fault::Fault;
 use super::leases::Leases;
@@ -28,11 +29,16 @@ type Job = (Write, Caller);
 pub(super) struct Writer(mpsc::UnboundedSender<Job>);
 
 impl Writer {
-    pub(super) fn start(database: Arc<Database>, notifier: Notifier) -> Self {
+    pub(super) fn start(
+        database: Arc<Database>,
+        notifier: Notifier,
+        router: Arc<NoticeRouter>,
+    ) -> Self {
         let (jobs, queue) = mpsc::unbounded_channel();
         let committer = Committer {
             database,
             notifier,
+            router,
             leases: Leases::new(),
         };
         tokio::spawn(committer.serve(queue));
@@ -56,6 +62,7 @@ impl Writer {
 struct Committer {
     database: Arc<Database>,
     notifier: Notifier,
+    router: Arc<NoticeRouter>,
     leases: Leases,
 }
 
@@ -63,7 +70,7 @@ struct Committer {
 struct Applied {
     /// The row of each write, in order.
     rows: Vec<Row>,
-    changed_routing: bool,
+    consequences: Consequences,
 }
 
 /// How a try at a commit has ended.
@@ -100,7 +107,8 @@ impl Committer {
 
     /// Commits the jobs and replies to each. One run's bad write must not fail the others, so a
     /// group that is refused is halved until that write is by itself.
-    async fn commit_and_reply(&mut self, jobs: Vec<Job>) {
+    async fn commit_and_reply(&mut self, mut jobs: Vec<Job>) {
+        jobs.sort_by(|(left, _), (right, _)| left.lock_order().cmp(&right.lock_order()));
         let (writes, callers): (Vec<_>, Vec<_>) = jobs.into_iter().unzip();
         if let Err(error) = self.database.open().await {
             return fail_all(callers, &error);
@@ -171,11 +179,8 @@ impl Committer {
             return Ok(Attempt::Miscounted { stored_commits });
         }
 
-        let changed_routing = writes::apply_blobs_and_samples(&transaction, writes, &rows).await?;
-        let applied = Applied {
-            rows,
-            changed_routing,
-        };
+        let consequences = Consequences::apply(&transaction, &self.router, writes, &rows).await?;
+        let applied = Applied { rows, consequences };
         match transaction.commit().await {
             Ok(()) => Ok(Attempt::Committed(applied)),
             Err(Fault::InDoubt(cause)) => Ok(Attempt::InDoubt { applied, cause }),
@@ -192,9 +197,7 @@ impl Committer {
                 write.notify(&self.notifier);
             }
         }
-        if applied.changed_routing {
-            self.notifier.registry_changed();
-        }
+        applied.consequences.notify(&self.notifier);
     }
 }
 

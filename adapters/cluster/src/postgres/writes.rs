@@ -1,8 +1,8 @@
 //! The statements of a commit. All admissions share one, and so do all appends, so that the server
 //! plans no more statements for many runs than for one.
 
-use futures::future::{try_join_all, try_join4};
-use stipule_engine::store::{Entry, Lease, NewRun, Notifier};
+use futures::future::{try_join, try_join_all, try_join3};
+use stipule_engine::store::{Entry, IfBusy, Lease, NewRun, Notifier};
 use stipule_engine::{RunId, Status, Timestamp};
 use tokio_postgres::Row;
 
@@ -10,17 +10,18 @@ use super::fault::Fault;
 use super::leases::Leases;
 use super::transaction::Transaction;
 use super::values::{Values, column, millis};
-use super::{blobs, pins, rollouts};
+use super::{events, locks, pins};
 
 const ADMIT: &str = "
     SELECT admitted.*
-    FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) WITH ORDINALITY AS run (
+    FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)
+        WITH ORDINALITY AS run (
             id, workflow, started_at, key, shadow_of, parent, pins,
-            events, status, wake_at, asks_nobody, place
+            events, status, wake_at, asks_nobody, queue, max_runs, queued_events, place
         ),
         admit_run(
-            id, workflow, started_at, key, shadow_of, parent, pins, $12,
-            events, status, wake_at, asks_nobody, $13
+            id, workflow, started_at, key, shadow_of, parent, pins, $15,
+            events, status, wake_at, asks_nobody, queue, max_runs, queued_events, $16
         ) AS admitted
     ORDER BY place";
 
@@ -69,6 +70,7 @@ impl Write {
             bytes += events.len();
         }
         if let Self::Admit(run, _) = self {
+            bytes += queued_events(run).map_or(0, str::len);
             for (_, body) in run.pins.contents() {
                 bytes += body.len();
             }
@@ -76,7 +78,21 @@ impl Write {
         bytes
     }
 
-    fn run(&self) -> &RunId {
+    /// Returns what the writes of a commit are sorted by. Admissions keep their order, and stored
+    /// runs are locked in the order of their ids.
+    pub(super) fn lock_order(&self) -> Option<&str> {
+        match self {
+            Self::Admit(..) => None,
+            Self::Claim(_) | Self::Append(..) => Some(&self.run().0),
+        }
+    }
+
+    /// Returns whether this is an admission that has found its queue busy, given its row.
+    pub(super) fn is_queued(&self, row: &Row) -> bool {
+        matches!(self, Self::Admit(..)) && row.get::<_, Option<&str>>("holder").is_some()
+    }
+
+    pub(super) fn run(&self) -> &RunId {
         match self {
             Self::Admit(run, _) => &run.id,
             Self::Claim(run) => run,
@@ -84,7 +100,7 @@ impl Write {
         }
     }
 
-    fn entry(&self) -> Option<&Entry> {
+    pub(super) fn entry(&self) -> Option<&Entry> {
         match self {
             Self::Admit(_, entry) | Self::Append(_, entry) => Some(entry),
             Self::Claim(_) => None,
@@ -96,7 +112,7 @@ impl Write {
     pub(super) fn update_leases(&self, row: &Row, leases: &mut Leases) {
         match self {
             Self::Admit(run, entry) => {
-                if is_applied(row) && entry.status == Status::Running {
+                if is_applied(row) && !self.is_queued(row) && entry.status == Status::Running {
                     leases.hold(&run.id, 1);
                 }
             }
@@ -125,7 +141,8 @@ impl Write {
     }
 }
 
-/// Sends the writes, and returns a row for each, in order.
+/// Sends the writes, and returns a row for each, in order. They must be sorted by
+/// [`Write::lock_order`].
 pub(super) async fn apply(
     transaction: &Transaction,
     writes: &[Write],
@@ -146,15 +163,18 @@ pub(super) async fn apply(
         }
     }
 
-    // They are all sent before the first is answered. Claims come last, so that they find what
-    // appends have released.
-    let ((), admitted, appended, claimed) = try_join4(
+    let admitting = try_join3(
+        locks::lock_names(transaction, names_to_lock(writes)),
         pins::store(transaction, &pin_sets),
         admit(transaction, &admissions, leases),
-        append(transaction, &appends, leases),
-        try_join_all(claims),
-    )
-    .await?;
+    );
+    // Claims come last, so that they find what appends have released.
+    let appending = async {
+        prepare_runs(transaction, writes, leases).await?;
+        try_join(append(transaction, &appends, leases), try_join_all(claims)).await
+    };
+    // Unless some runs have to be prepared, all statements are sent before the first is answered.
+    let (((), (), admitted), (appended, claimed)) = try_join(admitting, appending).await?;
 
     let mut admitted = admitted.into_iter();
     let mut appended = appended.into_iter();
@@ -171,28 +191,67 @@ pub(super) async fn apply(
     Ok(rows)
 }
 
-/// Stores the blobs and the samples of the entries that have taken effect. Returns whether that has
-/// changed a routing.
-pub(super) async fn apply_blobs_and_samples(
-    transaction: &Transaction,
-    writes: &[Write],
-    rows: &[Row],
-) -> Result<bool, Fault> {
-    let mut used_blobs = Vec::new();
-    let mut samples = Vec::new();
-    for (write, row) in writes.iter().zip(rows) {
-        if let Some(entry) = write.entry()
-            && is_applied(row)
-        {
-            for digest in &entry.blobs {
-                used_blobs.push((write.run(), digest));
-            }
-            samples.extend(&entry.samples);
+/// Returns the names that the writes must lock.
+fn names_to_lock(writes: &[Write]) -> Vec<&str> {
+    let mut names = Vec::new();
+    let mut keys = Vec::new();
+    for write in writes {
+        let Some(entry) = write.entry() else { continue };
+        names.extend(entry.listening.new_subjects());
+
+        let mut queue = entry.queue_to_leave();
+        if let Write::Admit(run, _) = write {
+            queue = entry.queue.as_ref();
+            keys.extend(run.key.as_ref().map(|key| key.as_str()));
         }
+        names.extend(queue.map(|queue| queue.id.as_str()));
     }
 
-    blobs::tie_to_runs(transaction, &used_blobs).await?;
-    rollouts::add_samples(transaction, &samples).await
+    // An admission waits for a rival with the same key. Two servers that fire the same triggers
+    // could otherwise each have stored a key that the other wants next.
+    if keys.len() > 1 {
+        names.append(&mut keys);
+    }
+    names
+}
+
+/// Locks the rows of the stored runs, unless the appends do that in the right order by themselves.
+/// Then it stores what the appends change about listeners, so that they find the early events among
+/// their unread messages.
+async fn prepare_runs(
+    transaction: &Transaction,
+    writes: &[Write],
+    leases: &Leases,
+) -> Result<(), Fault> {
+    let mut runs = Vec::new();
+    let mut has_claim = false;
+    let mut changes = Vec::new();
+    for write in writes {
+        match write {
+            Write::Admit(..) => continue,
+            Write::Claim(_) => has_claim = true,
+            Write::Append(lease, entry) => {
+                if !entry.listening.is_empty()
+                    && let Some(epoch) = leases.valid_epoch(lease)
+                {
+                    let listening = &entry.listening;
+                    changes.push(events::change_listeners(
+                        transaction,
+                        &lease.run,
+                        Some(epoch),
+                        listening,
+                    ));
+                }
+            }
+        }
+        runs.push(write.run().0.as_str());
+    }
+
+    if !changes.is_empty() || (has_claim && runs.len() > 1) {
+        locks::lock_runs(transaction, runs).await?;
+    }
+    try_join_all(changes).await?;
+    Ok(())
 }
 
 async fn admit(
@@ -217,10 +276,24 @@ async fn admit(
         &column(&entries, |entry| entry.status.name()),
         &column(&entries, |entry| entry.clock().wake_at.map(millis)),
         &column(&entries, |entry| entry.clock().asks_nobody),
+        &column(&entries, |entry| {
+            entry.queue.as_ref().map(|queue| queue.id.as_str())
+        }),
+        &column(&entries, |entry| {
+            entry.queue.as_ref().map(|queue| i64::from(queue.limit))
+        }),
+        &column(&runs, |run| queued_events(run)),
         &leases.name,
         &millis(Timestamp::now()),
     ];
     transaction.query(ADMIT, values).await
+}
+
+fn queued_events(run: &NewRun) -> Option<&str> {
+    match &run.if_busy {
+        IfBusy::Reject => None,
+        IfBusy::Wait(events) => Some(events),
+    }
 }
 
 async fn append(

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::task::{JoinError, JoinSet};
 
-use super::entries::events_entry;
+use super::entries::{events_entry, read_external_events};
 use super::{Committed, Driver, Interruption, LeaseGuard};
 use crate::event::Event;
 use crate::executor::EffectContext;
@@ -23,6 +23,9 @@ const FULL_COMMIT_BYTES: usize = 64 << 20;
 /// by a person.
 const GRACE_FOR_WRITES: Duration = Duration::from_secs(3);
 
+/// A timer that is this close may fire before the next commit.
+const IMMINENT: Duration = Duration::from_secs(1);
+
 /// A run that is stored and claimed. Dropping this leaves it interrupted.
 #[must_use]
 pub struct ActiveRun {
@@ -31,6 +34,8 @@ pub struct ActiveRun {
     pub(super) machine: Machine,
     /// Whether the plan uses any capability, so that edits to policy matter to it.
     pub(super) makes_calls: bool,
+    /// Whether the run may do any work. If not, it has been released already.
+    pub(super) has_turn: bool,
     /// The events of earlier drivers, which the trace starts from.
     pub(super) past: Vec<Event>,
     /// The last commit, whose effects have yet to be performed.
@@ -62,8 +67,16 @@ impl ActiveRun {
 
     /// Returns the run's record as of the last commit.
     pub fn record(&self) -> Run {
-        let state = self.machine.state();
-        Run::from_state(state, state.status())
+        Run::from_state(self.machine.state(), self.status())
+    }
+
+    fn status(&self) -> Status {
+        let status = self.machine.state().status();
+        if self.has_turn || status.has_ended() {
+            status
+        } else {
+            Status::Queued
+        }
     }
 
     /// Drives the run until it ends, waits or is stopped.
@@ -85,6 +98,9 @@ impl ActiveRun {
     }
 
     async fn drive(&mut self, shadows: &mut Vec<Shadow>) -> Result<Status, StoreError> {
+        if !self.has_turn {
+            return Ok(self.status());
+        }
         let mut trace = self.start_trace();
         let mut sources = WakeSources::default();
 
@@ -160,6 +176,7 @@ impl ActiveRun {
                 .await
             {
                 self.refresh_policy();
+                self.read_events_before_deadline().await?;
                 self.apply_results(first, &mut sources.effects)?;
                 return Ok(Next::Commit);
             }
@@ -172,6 +189,20 @@ impl ActiveRun {
 
         self.refresh_policy();
         Ok(Next::Commit)
+    }
+
+    /// Reads the inbox if a wait for an event may be about to time out. Another process may have
+    /// sent the event in time, and this one not have noticed yet.
+    async fn read_events_before_deadline(&mut self) -> Result<(), StoreError> {
+        if self.lease.listeners.is_empty() {
+            return Ok(());
+        }
+        let soon = Timestamp::now().after(IMMINENT);
+        if self.machine.state().wake_at().is_some_and(|at| at <= soon) {
+            self.committed.inbox = self.driver.store.inbox(self.lease.run()).await?;
+            read_external_events(&mut self.machine, &self.committed.inbox);
+        }
+        Ok(())
     }
 
     /// Gives the machine the result of every effect that has ended, so that they share a commit.
@@ -201,7 +232,9 @@ impl ActiveRun {
         tracing::debug!(run = %self.id(), "stopping a run");
         self.machine.stop();
         let events = self.machine.take_events();
-        let entry = events_entry(&events, self.machine.state(), Status::Interrupted, &[])?;
+        let state = self.machine.state();
+        let listeners = &mut self.lease.listeners;
+        let entry = events_entry(&events, state, Status::Interrupted, &[], listeners)?;
         self.lease.append(entry).await?;
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! What can be done to a run without its plan or any credentials: recording requests, and leaving
 //! the work to a worker.
 
-use super::entries::{events_entry, read_messages};
+use super::entries::{events_entry, if_busy, read_messages};
+use super::listeners::Listeners;
 use super::{Driver, LeaseGuard};
 use crate::store::{Admitted, InboxRequest, StoreError, Topic, admit_run};
 use crate::{Machine, PendingRun, Progress, RunId, RunState, Status, Timestamp};
@@ -14,32 +15,39 @@ impl Driver {
         pending: PendingRun,
         undriven: Status,
     ) -> Result<Admitted, StoreError> {
-        let run = pending.new_run();
+        let mut run = pending.new_run();
         let entry = {
             let mut machine = Machine::admit(pending.header, &pending.kept, run.started_at);
             let events = machine.take_events();
-            events_entry(&events, machine.state(), undriven, &[])?
+            let state = machine.state();
+            run.if_busy = if_busy(&state.header, &events)?;
+            events_entry(&events, state, undriven, &[], &mut Listeners::default())?
         };
         admit_run(&*self.store, run, entry).await
     }
 
-    /// Opens a failed run again, for a worker to take over. Returns false if it has a driver.
+    /// Opens a failed run again, for a worker to take over once it has its turn. Returns false if
+    /// it has a driver.
     pub async fn requeue(
         &self,
         run: &RunId,
         forced_model: Option<String>,
     ) -> Result<bool, StoreError> {
-        let Some(lease) = LeaseGuard::claim(&self.store, run).await? else {
+        let Some(mut lease) = LeaseGuard::claim(&self.store, run).await? else {
             return Ok(false);
         };
-        let mut machine = self.load_machine(run).await?;
-        machine.reopen(forced_model);
-        self.drain_inbox(lease, machine, Status::Pending).await?;
+        let mut machine = load_machine(&mut lease).await?;
+
+        let mut undriven = Status::Pending;
+        if machine.reopen(forced_model) && !lease.take_turn(machine.state()).await? {
+            undriven = Status::Queued;
+        }
+        self.drain_inbox(&mut lease, &mut machine, undriven).await?;
         Ok(true)
     }
 
     /// Posts a request, and returns once it has been read: by the run's driver, or here if it has
-    /// none. If the run can then go on, it is left with the status `undriven`.
+    /// none. If the run can then go on, it is left with the status `undriven`, unless it is queued.
     pub async fn deliver(
         &self,
         run: &RunId,
@@ -51,9 +59,9 @@ impl Driver {
 
         while self.is_unread(run, request).await? {
             match LeaseGuard::claim(&self.store, run).await? {
-                Some(lease) => {
-                    let machine = self.load_machine(run).await?;
-                    self.drain_inbox(lease, machine, undriven).await?;
+                Some(mut lease) => {
+                    let mut machine = load_machine(&mut lease).await?;
+                    self.drain_inbox(&mut lease, &mut machine, undriven).await?;
                 }
                 None => subscription.changed().await,
             }
@@ -66,25 +74,25 @@ impl Driver {
         Ok(inbox.iter().any(|message| message.request == *request))
     }
 
-    /// Returns a machine that has a run's state but no plan, and so starts no work.
-    async fn load_machine(&self, run: &RunId) -> Result<Machine, StoreError> {
-        let (state, _) = self.store.history(run).await?;
-        Ok(Machine::new(state, Timestamp::now()))
-    }
-
     /// Records the run's messages until none is left, which releases it.
-    async fn drain_inbox(
+    pub(super) async fn drain_inbox(
         &self,
-        mut lease: LeaseGuard,
-        mut machine: Machine,
+        lease: &mut LeaseGuard,
+        machine: &mut Machine,
         undriven: Status,
     ) -> Result<(), StoreError> {
         let mut messages = self.store.inbox(lease.run()).await?;
         loop {
-            read_messages(&mut machine, &messages);
+            read_messages(machine, &messages);
             let events = machine.take_events();
             let status = status_without_driver(machine.state(), undriven);
-            let entry = events_entry(&events, machine.state(), status, &messages)?;
+            let entry = events_entry(
+                &events,
+                machine.state(),
+                status,
+                &messages,
+                &mut lease.listeners,
+            )?;
 
             messages = lease.append(entry).await?;
             (self.observer)(Progress::Committed {
@@ -96,6 +104,12 @@ impl Driver {
             }
         }
     }
+}
+
+/// Returns a machine that has a claimed run's state but no plan, and so starts no work.
+async fn load_machine(lease: &mut LeaseGuard) -> Result<Machine, StoreError> {
+    let (state, _) = lease.load().await?;
+    Ok(Machine::new(state, Timestamp::now()))
 }
 
 /// Returns `undriven` for a run that has work to do now, and otherwise the run's own status.

@@ -2,8 +2,10 @@
 
 use stipule_contracts::Digest;
 
-use crate::event::{self, Event, Fact};
-use crate::store::{Entry, InboxMessage, StoreError};
+use super::listeners::Listeners;
+use super::notices::notices_of;
+use crate::event::{self, Event, Fact, RunHeader, WhenBusy};
+use crate::store::{Entry, IfBusy, InboxMessage, InboxRequest, Queue, StoreError};
 use crate::{Machine, RunState, Signal, Status, Timestamp, Transition};
 
 /// Gives the machine each message, in order.
@@ -13,15 +15,38 @@ pub(super) fn read_messages(machine: &mut Machine, messages: &[InboxMessage]) {
     }
 }
 
+/// Gives the machine the external events among some messages. This comes before whatever could let
+/// a wait time out, so that an event that was sent in time wins. The machine ignores these events
+/// when it reads all the messages later.
+pub(super) fn read_external_events(machine: &mut Machine, messages: &[InboxMessage]) {
+    for message in messages {
+        match message.request {
+            InboxRequest::Event(_) => {
+                machine.decide(Signal::Inbox(message.request.clone()), Timestamp::now());
+            }
+            // A run must not take an event that was sent after it was cancelled.
+            InboxRequest::Cancel { .. } => break,
+            InboxRequest::Answer { .. } | InboxRequest::Fork { .. } => {}
+        }
+    }
+}
+
 /// Returns the entry that commits a transition, which has led to `state`.
 pub(super) fn transition_entry(
     transition: &Transition,
     state: &RunState,
     answered: &[InboxMessage],
+    listeners: &mut Listeners,
 ) -> Result<Entry, StoreError> {
     Ok(Entry {
         samples: transition.samples.clone(),
-        ..events_entry(&transition.events, state, state.status(), answered)?
+        ..events_entry(
+            &transition.events,
+            state,
+            state.status(),
+            answered,
+            listeners,
+        )?
     })
 }
 
@@ -31,11 +56,14 @@ pub(super) fn events_entry(
     state: &RunState,
     status: Status,
     answered: &[InboxMessage],
+    listeners: &mut Listeners,
 ) -> Result<Entry, StoreError> {
     let mut entry = status_entry(state, status);
     if !events.is_empty() {
         entry.events = Some(event::encode(events)?);
         entry.blobs = files_in(events);
+        entry.listening = listeners.update(events, state);
+        entry.notices = notices_of(events, state);
     }
     entry.read_up_to = answered.last().map(|message| message.number);
     Ok(entry)
@@ -68,6 +96,25 @@ fn status_entry(state: &RunState, status: Status) -> Entry {
     Entry {
         wake_at: state.wake_at(),
         is_asking: state.is_asking(),
+        queue: queue_of(&state.header),
         ..Entry::of(status)
+    }
+}
+
+/// Returns the queue in which a run takes turns.
+pub(super) fn queue_of(header: &RunHeader) -> Option<Queue> {
+    let group = header.concurrency.as_ref()?;
+    Some(Queue::new(&header.workflow, &group.key, group.limit))
+}
+
+/// Returns what the store does with a new run if its queue is busy. `admission` has the events that
+/// record the run and start no work.
+pub(super) fn if_busy(header: &RunHeader, admission: &[Event]) -> Result<IfBusy, StoreError> {
+    // A fork is a repair of work that has been accepted, so it is never turned away.
+    match &header.concurrency {
+        Some(group) if group.when_busy == WhenBusy::Queue || header.parent.is_some() => {
+            Ok(IfBusy::Wait(event::encode(admission)?))
+        }
+        _ => Ok(IfBusy::Reject),
     }
 }

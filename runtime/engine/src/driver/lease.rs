@@ -3,8 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::entries::queue_of;
+use super::listeners::Listeners;
+use crate::event::Event;
 use crate::store::{Entry, InboxMessage, Lease, StoreError};
-use crate::{RunId, Status, Store};
+use crate::{RunId, RunState, Status, Store};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -13,6 +16,8 @@ pub(super) struct LeaseGuard {
     store: Arc<dyn Store>,
     lease: Lease,
     is_held: bool,
+    /// The run's listeners as of the last entry that was made for this lease.
+    pub(super) listeners: Listeners,
 }
 
 impl LeaseGuard {
@@ -23,6 +28,7 @@ impl LeaseGuard {
             store: Arc::clone(store),
             lease,
             is_held: status == Status::Running,
+            listeners: Listeners::default(),
         }
     }
 
@@ -45,6 +51,22 @@ impl LeaseGuard {
 
     pub(super) fn epoch(&self) -> u32 {
         self.lease.epoch
+    }
+
+    /// Reads the log of a run that has just been claimed, and returns its state and its events.
+    pub(super) async fn load(&mut self) -> Result<(RunState, Vec<Event>), StoreError> {
+        let (state, events) = self.store.history(self.run()).await?;
+        self.listeners = Listeners::of(&state);
+        Ok((state, events))
+    }
+
+    /// Returns whether the run may do any work: it is in no queue, or its turn has come. A run that
+    /// has left its queue joins it again.
+    pub(super) async fn take_turn(&self, state: &RunState) -> Result<bool, StoreError> {
+        match queue_of(&state.header) {
+            Some(queue) => self.store.take_turn(&self.lease, &queue).await,
+            None => Ok(true),
+        }
     }
 
     /// Appends an entry, and returns the unread messages.

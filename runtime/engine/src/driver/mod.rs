@@ -5,6 +5,8 @@ mod control;
 mod entries;
 mod forks;
 mod lease;
+mod listeners;
+mod notices;
 mod shadows;
 mod takeover;
 
@@ -13,9 +15,10 @@ use std::sync::Arc;
 use stipule_plan::policy::Policy;
 
 pub use self::active_run::ActiveRun;
-use self::entries::{read_messages, transition_entry};
+use self::entries::{if_busy, read_messages, transition_entry};
 pub use self::forks::Relatives;
 use self::lease::LeaseGuard;
+use self::listeners::Listeners;
 pub use self::shadows::Shadows;
 pub use self::takeover::{IfFailed, Takeover};
 use crate::store::{Admitted, InboxMessage, StoreError, admit_run};
@@ -54,6 +57,8 @@ pub trait PolicySource: Send + Sync {
 pub enum Started {
     /// The run is stored, and this process is its driver.
     New(Box<ActiveRun>),
+    /// The run is stored, and waits for its turn without a driver.
+    Queued(RunId),
     /// This run has the same key, so nothing was done.
     Known(RunId),
 }
@@ -69,6 +74,7 @@ pub struct Interruption {
 }
 
 /// The result of a commit.
+#[derive(Default)]
 struct Committed {
     /// What is now durable. Its effects have yet to be performed.
     transition: Transition,
@@ -77,9 +83,9 @@ struct Committed {
 }
 
 impl Driver {
-    /// Stores a run with the starts of its first steps.
+    /// Stores a run with the starts of its first steps, or with none if it must wait for its turn.
     pub async fn start(self, pending: PendingRun) -> Result<Started, StoreError> {
-        let run = pending.new_run();
+        let mut run = pending.new_run();
         let makes_calls = !pending.plan.uses.capabilities.is_empty();
         let mut machine = Machine::admit(pending.header, &pending.kept, run.started_at);
         if makes_calls {
@@ -88,17 +94,26 @@ impl Driver {
         machine.enter_run(pending.plan);
 
         let transition = self.take_transition(&mut machine).await?;
-        let entry = transition_entry(&transition, machine.state(), &[])?;
-        let lease = match admit_run(&*self.store, run, entry).await? {
-            Admitted::New(lease) => lease,
+        let state = machine.state();
+        // The events begin with the header and with what a fork keeps.
+        let admission = &transition.events[..=pending.kept.len()];
+        run.if_busy = if_busy(&state.header, admission)?;
+
+        let mut listeners = Listeners::default();
+        let entry = transition_entry(&transition, state, &[], &mut listeners)?;
+        let mut lease = match admit_run(&*self.store, run, entry).await? {
+            Admitted::New(lease) => LeaseGuard::new(&self.store, lease, state.status()),
+            Admitted::Queued(run) => return Ok(Started::Queued(run)),
             Admitted::Known(run) => return Ok(Started::Known(run)),
         };
+        lease.listeners = listeners;
 
         Ok(Started::New(Box::new(ActiveRun {
-            lease: LeaseGuard::new(&self.store, lease, machine.state().status()),
+            lease,
             driver: self,
             machine,
             makes_calls,
+            has_turn: true,
             past: Vec::new(),
             committed: Committed {
                 transition,
@@ -122,7 +137,7 @@ impl Driver {
     ) -> Result<Committed, StoreError> {
         read_messages(machine, messages);
         let transition = self.take_transition(machine).await?;
-        let entry = transition_entry(&transition, machine.state(), messages)?;
+        let entry = transition_entry(&transition, machine.state(), messages, &mut lease.listeners)?;
         let inbox = lease.append(entry).await?;
         Ok(Committed { transition, inbox })
     }

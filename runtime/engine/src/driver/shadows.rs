@@ -84,13 +84,9 @@ impl Driver {
         }
 
         let run = NewRun {
-            id,
-            workflow,
-            started_at,
-            key: None,
             shadow_of: Some(original),
-            parent: None,
             pins: rehearsal.template.pins,
+            ..NewRun::new(id, workflow, started_at)
         };
         admit_run(&*self.store, run, entry).await?;
         Ok(())

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use stipule_plan::Plan;
 
-use super::entries::{events_entry, read_messages, transition_entry, unchanged_entry};
-use super::{ActiveRun, Driver, LeaseGuard};
+use super::entries::{
+    events_entry, read_external_events, read_messages, transition_entry, unchanged_entry,
+};
+use super::{ActiveRun, Committed, Driver, LeaseGuard};
 use crate::event::{CallEnding, Event, Fact};
 use crate::record::SkillUsed;
 use crate::store::{InboxMessage, StoreError};
@@ -52,7 +54,7 @@ struct Claimed {
 
 impl Driver {
     /// Claims a stored run, and answers its messages. Returns nothing if it, or another run of its
-    /// family, has a driver.
+    /// family, has a driver. A run whose turn has not come does no work, and is left queued.
     pub async fn take_over(
         self,
         run: &RunId,
@@ -68,8 +70,16 @@ impl Driver {
         let stays_ended = is_unattended && claimed.has_ended();
         tracing::debug!(%run, is_unattended, stays_ended, "taking a run over");
 
+        let goes_on = !stays_ended && claimed.machine.state().can_resume();
+        if goes_on && !claimed.take_turn().await? {
+            return self
+                .leave_queued(claimed, takeover.forced_model)
+                .await
+                .map(Some);
+        }
+
         let mut first_events = Vec::new();
-        if !stays_ended && claimed.machine.reopen(takeover.forced_model) {
+        if goes_on && claimed.machine.reopen(takeover.forced_model) {
             if is_unattended && claimed.lease.epoch() >= FIRST_SUSPECT_EPOCH {
                 first_events = claimed.count_takeover().await?;
             }
@@ -77,6 +87,7 @@ impl Driver {
                 if makes_calls {
                     self.refresh_policy(&mut claimed.machine);
                 }
+                read_external_events(&mut claimed.machine, &claimed.messages);
                 claimed.machine.enter_run(takeover.plan);
             }
         }
@@ -90,14 +101,39 @@ impl Driver {
             lease: claimed.lease,
             machine: claimed.machine,
             makes_calls,
+            has_turn: true,
             past: claimed.past,
             committed,
         })))
     }
 
+    /// Answers the messages of a run whose turn has not come, and releases it.
+    async fn leave_queued(
+        self,
+        mut claimed: Claimed,
+        forced_model: Option<String>,
+    ) -> Result<Box<ActiveRun>, StoreError> {
+        // Looking at a queued run is no takeover, so it is recorded only if it changes something.
+        if claimed.has_ended() || forced_model != claimed.machine.state().header.forced_model {
+            claimed.machine.reopen(forced_model);
+        }
+        self.drain_inbox(&mut claimed.lease, &mut claimed.machine, Status::Queued)
+            .await?;
+
+        Ok(Box::new(ActiveRun {
+            driver: self,
+            lease: claimed.lease,
+            machine: claimed.machine,
+            makes_calls: false,
+            has_turn: false,
+            past: claimed.past,
+            committed: Committed::default(),
+        }))
+    }
+
     /// Takes a run to its end or its next wait, provided that this needs no model and no
     /// capability, as after a rejection or a timeout. Returns whether it has. If not, the run is as
-    /// it was.
+    /// it was. A queued run is at its next wait already.
     pub async fn advance_without_adapters(
         &self,
         run: &RunId,
@@ -106,12 +142,19 @@ impl Driver {
         let Some(mut claimed) = self.claim(run, &plan).await? else {
             return Ok(false);
         };
+        if !claimed.has_ended() && !claimed.take_turn().await? {
+            self.drain_inbox(&mut claimed.lease, &mut claimed.machine, Status::Queued)
+                .await?;
+            return Ok(true);
+        }
+
         let machine = &mut claimed.machine;
         let unchanged = unchanged_entry(machine.state());
 
         let forced_model = machine.state().header.forced_model.clone();
         if !machine.state().status().has_ended() && machine.reopen(forced_model) {
             self.refresh_policy(machine);
+            read_external_events(machine, &claimed.messages);
             machine.enter_run(plan);
         }
         read_messages(machine, &claimed.messages);
@@ -122,7 +165,8 @@ impl Driver {
             return Ok(false);
         }
 
-        let entry = transition_entry(&transition, machine.state(), &claimed.messages)?;
+        let listeners = &mut claimed.lease.listeners;
+        let entry = transition_entry(&transition, machine.state(), &claimed.messages, listeners)?;
         claimed.lease.release(entry).await?;
         (self.observer)(Progress::Committed {
             run,
@@ -137,7 +181,7 @@ impl Driver {
         let Some(mut lease) = LeaseGuard::claim(&self.store, run).await? else {
             return Ok(None);
         };
-        let (state, past) = self.store.history(run).await?;
+        let (state, past) = lease.load().await?;
         let mut machine = Machine::new(state, Timestamp::now());
 
         if !plan.uses.capabilities.is_empty() && machine.state().can_resume() {
@@ -168,6 +212,10 @@ impl Claimed {
         self.machine.state().status().has_ended()
     }
 
+    async fn take_turn(&self) -> Result<bool, StoreError> {
+        self.lease.take_turn(self.machine.state()).await
+    }
+
     /// Gives the takeover a commit of its own, so that it is counted even if the next commit never
     /// lands. Returns that commit's events.
     async fn count_takeover(&mut self) -> Result<Vec<Event>, StoreError> {
@@ -176,7 +224,8 @@ impl Claimed {
 
         let events = self.machine.take_events();
         let state = self.machine.state();
-        let entry = events_entry(&events, state, Status::Running, &self.messages)?;
+        let listeners = &mut self.lease.listeners;
+        let entry = events_entry(&events, state, Status::Running, &self.messages, listeners)?;
         self.messages = self.lease.append(entry).await?;
         Ok(events)
     }

@@ -17,6 +17,18 @@ pub enum StoreError {
     /// A write has named a blob that the store does not have, so nothing was written.
     #[error("the file {0} is not in the store")]
     MissingBlob(Digest),
+    /// A new run would have had to wait for its turn, which its workflow does not allow. Nothing
+    /// was written.
+    #[error(
+        "workflow `{workflow}` is busy with run {holder}, which has the same concurrency key, and \
+         its `when_busy` is `reject`"
+    )]
+    QueueBusy {
+        /// The name of the workflow.
+        workflow: String,
+        /// The first run in the queue.
+        holder: RunId,
+    },
     /// Something in the store cannot be read.
     #[error("the store is damaged: {0}")]
     Damaged(String),

@@ -14,6 +14,10 @@ pub trait Maintenance: Send + Sync {
     /// Deletes the runs that had ended by `before`, with their shadows, their feedback, and the
     /// content and blobs that nothing else uses. Then it erases all deleted text from the
     /// database's files.
+    ///
+    /// It also erases the data of the events that were sent by `before` and that no remaining run
+    /// can get, and the payloads of the firings that had failed. Their ids stay, so that a repeat
+    /// is still known. And it does all that [`expire`](Self::expire) does.
     async fn prune(&self, before: Timestamp) -> Result<Pruned, StoreError>;
 
     /// Deletes one ended run, with all that [`prune`](Self::prune) would delete along with it.
@@ -21,7 +25,13 @@ pub trait Maintenance: Send + Sync {
     /// A cached answer does not name its run, so all that were stored during the run or its
     /// shadows go too. The text may stay in the database's files until the next prune, since
     /// erasing it means rewriting them.
+    ///
+    /// The data of an event that the run has taken goes as soon as no unfinished run can get it.
     async fn delete_run(&self, run: &RunId) -> Result<Deletion, StoreError>;
+
+    /// Deletes the events, the firings and the notices whose time is up by `now`. If there are
+    /// none, this is a few lookups in indexes.
+    async fn expire(&self, now: Timestamp) -> Result<(), StoreError>;
 
     /// Looks for damage, tries a write, and describes the store.
     async fn check_health(&self) -> Result<Health, StoreError>;

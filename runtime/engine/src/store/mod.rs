@@ -1,8 +1,12 @@
 //! The traits that a store implements, and the rules that all stores share.
 //!
-//! A [`Store`] is six parts, each with one job:
+//! A [`Store`] is ten parts, each with one job:
 //!
 //! - [`RunLog`] holds the log and the inbox of every run, and says who may write to it.
+//! - [`EventLog`] holds external events, and knows which runs listen for them.
+//! - [`Queues`] gives runs with one concurrency key their turns.
+//! - [`Firings`] holds the firings of triggers.
+//! - [`Outbox`] holds notices until they are delivered.
 //! - [`Registry`] holds published skills, rollouts and feedback.
 //! - [`AnswerCache`] holds answers that may be used again.
 //! - [`BlobStore`] holds bytes outside the log.
@@ -15,12 +19,16 @@ mod blobs;
 mod cache;
 mod changes;
 mod error;
+mod events;
+mod firings;
 pub mod legacy;
 mod maintenance;
 #[expect(clippy::disallowed_methods, reason = "a store notes when runs end")]
 mod memory;
+mod notices;
 mod pins;
 mod query;
+mod queues;
 mod registry;
 mod run_log;
 pub mod sampling;
@@ -37,10 +45,23 @@ pub use self::blobs::{BlobStore, NewBlob, put_files};
 pub use self::cache::{AnswerCache, NewAnswer};
 pub use self::changes::{ChangeFeed, Mark, Notifier, Probe, Subscription, Topic};
 pub use self::error::StoreError;
+pub use self::events::{
+    EVENT_RETENTION, EventLog, EventQuery, Listener, Listening, Mismatch, Sending, StoredEvent,
+    StoredListener, choose_receivers, event_id, subject_digest,
+};
+pub use self::firings::{
+    AddedFiring, Firing, FiringOutcome, FiringQuery, FiringState, Firings, NewFiring,
+    PRUNED_FIRING, UnfinishedFirings, firing_digest,
+};
 pub use self::maintenance::{Deletion, Health, Maintenance, Pruned};
 pub use self::memory::MemoryStore;
+pub use self::notices::{
+    NOTICE_RETENTION, Notice, NoticeKind, NoticeLease, NoticeOutcome, NoticeRoute, NoticeRouter,
+    NoticeTopic, Outbox, OutboxRow,
+};
 pub use self::pins::{ANY_SKILL, PinKind, Pins};
 pub use self::query::{Query, RunScope, Summary};
+pub use self::queues::{IfBusy, Queue, QueuePlace, Queues};
 pub use self::registry::{
     Feedback, NewRelease, Publishing, Registry, Release, RolloutChange, RolloutUpdate,
 };
@@ -48,14 +69,38 @@ pub use self::run_log::{
     Admitted, Entry, InboxMessage, InboxRequest, Lease, MAX_COMMIT_BYTES, NewRun, RunLog,
     WakeColumns,
 };
-pub use self::tables::{INDEX_AND_BLOB_TABLES, MAIN_TABLES, Rows, all_tables};
+pub use self::tables::{MAIN_TABLES, Rows, all_tables};
 use crate::event::{self, Event};
 use crate::{RunId, RunState};
 
-/// A whole store. Any type that has all six parts is one.
-pub trait Store: RunLog + Registry + AnswerCache + BlobStore + Maintenance + ChangeFeed {}
+/// A whole store. Any type that has all ten parts is one.
+pub trait Store:
+    RunLog
+    + EventLog
+    + Queues
+    + Firings
+    + Outbox
+    + Registry
+    + AnswerCache
+    + BlobStore
+    + Maintenance
+    + ChangeFeed
+{
+}
 
-impl<S: RunLog + Registry + AnswerCache + BlobStore + Maintenance + ChangeFeed> Store for S {}
+impl<S> Store for S where
+    S: RunLog
+        + EventLog
+        + Queues
+        + Firings
+        + Outbox
+        + Registry
+        + AnswerCache
+        + BlobStore
+        + Maintenance
+        + ChangeFeed
+{
+}
 
 impl dyn Store {
     /// Reads a run's log, and returns its events with the state that they lead to.

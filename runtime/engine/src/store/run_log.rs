@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use stipule_contracts::Digest;
 use stipule_rollout::Sample;
 
-use super::{Pins, Query, StoreError, Summary};
+use super::{IfBusy, Listening, Notice, Pins, Query, Queue, StoreError, Summary};
 use crate::event::{ExternalEvent, HumanResponse};
 use crate::{Path, RunId, Status, Timestamp};
 
@@ -21,6 +21,9 @@ pub trait RunLog: Send + Sync {
     ///
     /// In a store that workers share, a `pending` entry, here or later, leaves the run to one of
     /// them.
+    ///
+    /// If the entry names a queue, the run joins it. Without a free turn, [`NewRun::if_busy`]
+    /// applies.
     async fn admit(&self, run: NewRun, entry: Entry) -> Result<Admitted, StoreError>;
 
     /// Makes the caller the run's driver, and fences off earlier ones. Returns nothing while
@@ -54,7 +57,8 @@ pub trait RunLog: Send + Sync {
     async fn runs(&self, query: Query) -> Result<Vec<Summary>, StoreError>;
 
     /// Returns the runs that need a driver and have no living one, oldest first. Such a run is
-    /// interrupted, has unread messages, or waits and has a wake-up time of `now` or earlier.
+    /// interrupted, has unread messages, has been offered its turn, or waits and has a wake-up
+    /// time of `now` or earlier.
     async fn due(&self, now: Timestamp) -> Result<Vec<RunId>, StoreError>;
 }
 
@@ -75,6 +79,8 @@ pub struct NewRun {
     pub parent: Option<RunId>,
     /// What the run is pinned to.
     pub pins: Arc<Pins>,
+    /// What to do if the first entry names a queue that has no free turn.
+    pub if_busy: IfBusy,
 }
 
 impl NewRun {
@@ -88,7 +94,23 @@ impl NewRun {
             shadow_of: None,
             parent: None,
             pins: Arc::default(),
+            if_busy: IfBusy::default(),
         }
+    }
+
+    /// Returns the entry to store in place of `first` when the queue has no free turn, and `holder`
+    /// is its first run.
+    pub fn queued_entry(&self, first: &Entry, holder: RunId) -> Result<Entry, StoreError> {
+        let IfBusy::Wait(events) = &self.if_busy else {
+            let workflow = self.workflow.clone();
+            return Err(StoreError::QueueBusy { workflow, holder });
+        };
+        Ok(Entry {
+            events: Some(events.clone()),
+            blobs: first.blobs.clone(),
+            queue: first.queue.clone(),
+            ..Entry::of(Status::Queued)
+        })
     }
 }
 
@@ -97,6 +119,8 @@ impl NewRun {
 pub enum Admitted {
     /// The run is stored, and the caller has this lease on it.
     New(Lease),
+    /// The run is stored, and waits for its turn without a driver.
+    Queued(RunId),
     /// This run has the same key, so nothing was stored.
     Known(RunId),
 }
@@ -127,6 +151,13 @@ pub struct Entry {
     pub samples: Vec<Sample>,
     /// The stored blobs that the run uses from now on.
     pub blobs: Vec<Digest>,
+    /// What changes about the events that the run waits for. An entry that ends a run must stop all
+    /// its listeners.
+    pub listening: Listening,
+    /// The run's queue. The run joins it with its first entry, and leaves it with one that ends it.
+    pub queue: Option<Queue>,
+    /// What people are to be told of these events.
+    pub notices: Vec<Notice>,
 }
 
 impl Entry {
@@ -140,6 +171,18 @@ impl Entry {
             is_asking: false,
             samples: Vec::new(),
             blobs: Vec::new(),
+            listening: Listening::default(),
+            queue: None,
+            notices: Vec::new(),
+        }
+    }
+
+    /// Returns the queue that the run leaves with this entry.
+    pub fn queue_to_leave(&self) -> Option<&Queue> {
+        if self.status.has_ended() {
+            self.queue.as_ref()
+        } else {
+            None
         }
     }
 

@@ -7,12 +7,25 @@ pub const MAIN_TABLES: [&str; 9] = [
 ];
 
 /// The other tables that a copy carries.
-pub const INDEX_AND_BLOB_TABLES: [&str; 5] =
-    ["pin_sets", "pins", "blobs", "blob_holds", "run_blobs"];
+const OTHER_TABLES: [&str; 13] = [
+    "pin_sets",
+    "pins",
+    "blobs",
+    "blob_holds",
+    "run_blobs",
+    "events",
+    "listeners",
+    "taken_events",
+    "turns",
+    "firings",
+    "firing_blobs",
+    "schedules",
+    "notices",
+];
 
 /// Returns the name of every table that both stores have, with the same columns.
 pub fn all_tables() -> impl Iterator<Item = &'static str> {
-    MAIN_TABLES.into_iter().chain(INDEX_AND_BLOB_TABLES)
+    MAIN_TABLES.into_iter().chain(OTHER_TABLES)
 }
 
 /// Some rows of a table, on their way from one store to another.

@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use stipule_engine::Store;
 use stipule_engine::dispatch::Dispatcher;
+use stipule_engine::store::NoticeRoute;
 use stipule_sqlite::SqliteStore;
-use stipule_workspace::{BackendConfig, Error, ProjectDir, Result};
+use stipule_workspace::{BackendConfig, Error, NotifyConfig, ProjectDir, Result};
 use tokio::sync::OnceCell;
 
 use crate::blocking::blocking;
@@ -74,14 +75,23 @@ impl Backend {
         cluster::copy(source, &config).await
     }
 
+    /// Sets where the notices of this process's commits go. A store that is not open yet reads the
+    /// routes from `stipule.yaml` when it opens.
+    pub fn set_notice_routes(&self, routes: Vec<NoticeRoute>) {
+        if let Some(store) = self.opened_store() {
+            store.notice_router().set_routes(routes);
+        }
+    }
+
+    /// Returns whether this process may have stored a notice.
+    pub fn has_stored_notices(&self) -> bool {
+        self.opened_store()
+            .is_some_and(|store| store.notice_router().has_stored_notices())
+    }
+
     /// Returns the store, and makes a SQLite store if there is none yet.
     pub(crate) async fn store(&self) -> Result<&Arc<dyn Store>> {
-        if let Some(store) = self.0.sqlite.get() {
-            return Ok(store);
-        }
-        if let Some(cluster) = self.0.cluster.get()
-            && let Some(store) = &cluster.postgres
-        {
+        if let Some(store) = self.opened_store() {
             return Ok(store);
         }
 
@@ -111,16 +121,25 @@ impl Backend {
         blocking(move || BackendConfig::load(&dir)).await
     }
 
+    fn opened_store(&self) -> Option<&Arc<dyn Store>> {
+        match self.0.sqlite.get() {
+            Some(store) => Some(store),
+            None => self.0.cluster.get()?.postgres.as_ref(),
+        }
+    }
+
     async fn open_store(&self) -> Result<&Arc<dyn Store>> {
         if let Some(postgres) = &self.cluster().await?.postgres {
             return Ok(postgres);
         }
 
         let open = || {
-            let folder = self.0.dir.state_folder();
+            let dir = self.0.dir.clone();
             blocking(move || {
+                let folder = dir.state_folder();
                 tracing::debug!(folder = %folder.display(), "opening the SQLite store");
                 let store: Arc<dyn Store> = Arc::new(SqliteStore::open(&folder)?);
+                load_notice_routes(&*store, &dir);
                 Ok(store)
             })
         };
@@ -130,21 +149,30 @@ impl Backend {
     async fn cluster(&self) -> Result<&Cluster> {
         let connect = || {
             let dir = self.0.dir.clone();
-            blocking(move || Cluster::new(&BackendConfig::load(&dir)?))
+            blocking(move || Cluster::new(&dir))
         };
         self.0.cluster.get_or_try_init(connect).await
     }
 }
 
 impl Cluster {
-    fn new(config: &BackendConfig) -> Result<Self> {
+    fn new(dir: &ProjectDir) -> Result<Self> {
+        let config = BackendConfig::load(dir)?;
         let mut cluster = Self::default();
         if config.postgres_variable.is_some() {
-            cluster.postgres = Some(cluster::postgres(config)?);
+            let store = cluster::postgres(&config)?;
+            load_notice_routes(&*store, dir);
+            cluster.postgres = Some(store);
         }
         if let Some(temporal) = &config.temporal {
             cluster.temporal = Some(cluster::temporal(temporal)?);
         }
         Ok(cluster)
     }
+}
+
+/// Every command that writes may cause a notice, also one that reads no other settings.
+fn load_notice_routes(store: &dyn Store, dir: &ProjectDir) {
+    let routes = NotifyConfig::load(dir).routes();
+    store.notice_router().set_routes(routes);
 }

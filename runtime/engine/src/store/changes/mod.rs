@@ -15,6 +15,7 @@ use tokio::sync::watch;
 use self::subscribers::{Kind, Subscribers};
 use self::watcher::Watcher;
 pub use self::watcher::{Mark, Probe};
+use super::Sending;
 use crate::{RunId, Status};
 
 /// The part of a store that reports changes.
@@ -28,7 +29,8 @@ pub trait ChangeFeed: Send + Sync {
 /// Something that a subscriber can wait for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Topic {
-    /// The run's entries, inbox or status change, its driver dies, or it is deleted.
+    /// The run's entries, inbox or status change, it is offered its turn, its driver dies, or it is
+    /// deleted.
     Run(RunId),
     /// The run gets a message. The subscriber is woken again and again while one is unread.
     /// This topic is for the run's driver, whose own commits do not wake it.
@@ -37,6 +39,10 @@ pub enum Topic {
     Due,
     /// A version is published, or a rollout's routing changes.
     Registry,
+    /// A firing becomes pending. The subscriber is woken again and again while any is.
+    Firings,
+    /// A notice becomes due. The subscriber is woken again and again while any is.
+    Notices,
 }
 
 /// One subscriber's interest in a topic.
@@ -132,6 +138,35 @@ impl Notifier {
     /// Reports that a version was published, or that a routing has changed.
     pub fn registry_changed(&self) {
         self.subscribers.wake_all(Kind::Registry);
+        // The change may be a rollback, which comes with a notice.
+        self.notices_due();
+    }
+
+    /// Reports that these runs have been offered their turns.
+    pub fn turns_offered(&self, runs: &[RunId]) {
+        for run in runs {
+            self.subscribers.wake_run(run);
+            self.subscribers.wake_all(Kind::Due);
+        }
+    }
+
+    /// Reports the outcome of sending an event.
+    pub fn event_sent(&self, sending: &Sending) {
+        if let Sending::Stored { woken } = sending {
+            for run in woken {
+                self.posted(run);
+            }
+        }
+    }
+
+    /// Reports that a firing has become pending.
+    pub fn firing_pending(&self) {
+        self.subscribers.wake_all(Kind::Firings);
+    }
+
+    /// Reports that some notices have become due.
+    pub fn notices_due(&self) {
+        self.subscribers.wake_all(Kind::Notices);
     }
 
     /// Starts the watcher for a kind of topic unless it runs. Returns whether it did not run.

@@ -16,6 +16,8 @@ pub(super) enum Kind {
     Inbox,
     Due,
     Registry,
+    Firings,
+    Notices,
 }
 
 impl Kind {
@@ -25,6 +27,8 @@ impl Kind {
             Topic::Inbox(_) => Self::Inbox,
             Topic::Due => Self::Due,
             Topic::Registry => Self::Registry,
+            Topic::Firings => Self::Firings,
+            Topic::Notices => Self::Notices,
         }
     }
 }
@@ -35,6 +39,8 @@ pub(super) struct Subscribers {
     inboxes: Mutex<Group>,
     due: Mutex<Group>,
     registry: Mutex<Group>,
+    firings: Mutex<Group>,
+    notices: Mutex<Group>,
     /// The runs whose subscribers may have read a state that the watcher has never seen. The
     /// watcher cannot compare with that state, so it wakes them after its next look.
     unconfirmed: Mutex<HashSet<RunId>>,
@@ -152,6 +158,8 @@ impl Subscribers {
             Kind::Inbox => &self.inboxes,
             Kind::Due => &self.due,
             Kind::Registry => &self.registry,
+            Kind::Firings => &self.firings,
+            Kind::Notices => &self.notices,
         })
     }
 }

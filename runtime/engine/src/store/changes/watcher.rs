@@ -34,7 +34,7 @@ pub trait Probe: Send + Sync {
     async fn activity_mark(&self) -> Result<Mark, StoreError>;
 
     /// Returns a mark for each of these runs that exists. It covers the run's entries, its inbox,
-    /// its status, its epoch, and whether its driver lives.
+    /// its status, its epoch, its turn, and whether its driver lives.
     async fn run_marks(&self, runs: Vec<RunId>) -> Result<HashMap<RunId, Mark>, StoreError>;
 
     /// Returns the runs that have unread messages.
@@ -42,6 +42,12 @@ pub trait Probe: Send + Sync {
 
     /// Returns whether any run is due.
     async fn has_due_runs(&self, now: Timestamp) -> Result<bool, StoreError>;
+
+    /// Returns whether any firing is pending.
+    async fn has_pending_firings(&self) -> Result<bool, StoreError>;
+
+    /// Returns whether any notice is due.
+    async fn has_due_notices(&self, now: Timestamp) -> Result<bool, StoreError>;
 
     /// Returns a mark for the releases and the rollouts' routings.
     async fn registry_mark(&self) -> Result<Mark, StoreError>;
@@ -97,7 +103,7 @@ impl Watcher {
         match self.kind {
             Kind::Run => self.pause_for_runs().await,
             Kind::Inbox => tokio::time::sleep(INBOX_INTERVAL).await,
-            Kind::Due => tokio::time::sleep(DUE_INTERVAL).await,
+            Kind::Due | Kind::Firings | Kind::Notices => tokio::time::sleep(DUE_INTERVAL).await,
             Kind::Registry => tokio::time::sleep(REGISTRY_INTERVAL).await,
         }
     }
@@ -121,6 +127,8 @@ impl Watcher {
             Kind::Inbox => self.look_at_inboxes(&*probe).await,
             Kind::Due => self.look_at_due_runs(&*probe).await,
             Kind::Registry => self.look_at_registry(&*probe).await,
+            Kind::Firings => self.look_at_firings(&*probe).await,
+            Kind::Notices => self.look_at_notices(&*probe).await,
         }
     }
 
@@ -171,6 +179,20 @@ impl Watcher {
             self.subscribers.wake_all(Kind::Due);
         }
         self.seen.nothing_was_due = !has_due_runs;
+        Ok(())
+    }
+
+    async fn look_at_firings(&self, probe: &dyn Probe) -> Result<(), StoreError> {
+        if probe.has_pending_firings().await? {
+            self.subscribers.wake_all(Kind::Firings);
+        }
+        Ok(())
+    }
+
+    async fn look_at_notices(&self, probe: &dyn Probe) -> Result<(), StoreError> {
+        if probe.has_due_notices(Timestamp::now()).await? {
+            self.subscribers.wake_all(Kind::Notices);
+        }
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use stipule_contracts::Digest;
 
 use super::runs::RunRow;
 use super::{Data, MemoryStore};
-use crate::store::{Deletion, Health, Maintenance, PinKind, Pruned, StoreError};
+use crate::store::{Deletion, Health, Maintenance, NOTICE_RETENTION, PinKind, Pruned, StoreError};
 use crate::{RunId, Timestamp};
 
 #[async_trait]
@@ -30,6 +30,9 @@ impl Maintenance for MemoryStore {
         let now = Timestamp::now();
         data.answers
             .retain(|_, answer| answer.expires_at >= now && answer.stored_at > last_end);
+        data.erase_events_sent_by(before);
+        data.erase_failed_firings(before);
+        data.expire(now);
         data.delete_orphans();
         self.notifier.deleted_runs();
 
@@ -66,6 +69,11 @@ impl Maintenance for MemoryStore {
         Ok(Deletion::Deleted)
     }
 
+    async fn expire(&self, now: Timestamp) -> Result<(), StoreError> {
+        self.data().expire(now);
+        Ok(())
+    }
+
     async fn check_health(&self) -> Result<Health, StoreError> {
         let runs = self.data().runs.len() as u64;
         Ok(Health::Memory { runs })
@@ -79,13 +87,34 @@ fn ended_at(run: &RunRow) -> Timestamp {
 impl Data {
     fn remove_runs(&mut self, is_removed: impl Fn(&RunRow) -> bool) -> Vec<RunRow> {
         let removed = self.runs.extract_if(|_, run| is_removed(run));
-        removed.map(|(_, run)| run).collect()
+        let removed: Vec<RunRow> = removed.map(|(_, run)| run).collect();
+        for run in &removed {
+            self.orphan_events(run);
+        }
+        removed
+    }
+
+    fn expire(&mut self, now: Timestamp) {
+        self.expire_events(now);
+        self.firings
+            .retain(|_, row| row.payload.is_some() || row.forget_at > now);
+        let oldest = now.before(NOTICE_RETENTION);
+        self.notices
+            .retain(|notice| notice.row.created_at >= oldest);
     }
 
     /// Deletes whatever belongs only to runs that are gone.
     fn delete_orphans(&mut self) {
         self.runs_by_key.retain(|_, id| self.runs.contains_key(id));
         self.feedback.retain(|id, _| self.runs.contains_key(id));
+        self.notices.retain(|stored| {
+            let run = stored.row.notice.run();
+            run.is_none_or(|id| self.runs.contains_key(id))
+        });
+        for row in self.firings.values_mut() {
+            row.firing.run.take_if(|id| !self.runs.contains_key(id));
+        }
+        self.erase_orphaned_events();
         self.delete_orphaned_samples();
         self.delete_unused_contents_and_blobs();
     }
@@ -112,6 +141,10 @@ impl Data {
         for run in self.runs.values() {
             used.extend(run.header.pins.index());
             let blobs = run.blobs.iter().map(Digest::as_str);
+            used.extend(blobs.map(|digest| (PinKind::Blob, digest)));
+        }
+        for row in self.firings.values() {
+            let blobs = row.files.iter().map(Digest::as_str);
             used.extend(blobs.map(|digest| (PinKind::Blob, digest)));
         }
         for (_, pins) in &self.releases {

@@ -1,6 +1,10 @@
 //! A store that lives in memory, for tests and for runs that need not outlast their process.
 
+mod events;
+mod firings;
 mod maintenance;
+mod notices;
+mod queues;
 mod registry;
 mod runs;
 
@@ -11,11 +15,15 @@ use async_trait::async_trait;
 use stipule_contracts::Digest;
 use stipule_rollout::Rollout;
 
+use self::events::EventRow;
+use self::firings::{FiringRow, ScheduleRow};
+use self::notices::NoticeRow;
+use self::queues::TurnRow;
 use self::registry::SampleRow;
 use self::runs::RunRow;
 use super::{
-    AnswerCache, BlobStore, ChangeFeed, Feedback, Mark, NewAnswer, NewBlob, Notifier, Pins, Probe,
-    Release, StoreError, Subscription, Topic,
+    AnswerCache, BlobStore, ChangeFeed, Feedback, FiringState, Mark, NewAnswer, NewBlob,
+    NoticeRouter, Notifier, Pins, Probe, Release, StoreError, Subscription, Topic,
 };
 use crate::{RunId, Status, Timestamp};
 
@@ -25,6 +33,7 @@ use crate::{RunId, Status, Timestamp};
 pub struct MemoryStore {
     data: Arc<Mutex<Data>>,
     notifier: Notifier,
+    router: NoticeRouter,
     driver: DriverId,
 }
 
@@ -34,7 +43,7 @@ type DriverId = u64;
 /// that fails leaves nothing behind.
 #[derive(Default)]
 struct Data {
-    /// The last number that was given to a run, a message, a sample or a driver.
+    /// The last number that was given to a row of any kind, or to a driver.
     last_number: i64,
     living_drivers: HashSet<DriverId>,
     runs: HashMap<RunId, RunRow>,
@@ -47,6 +56,14 @@ struct Data {
     rollouts: Vec<Rollout>,
     samples: BTreeMap<i64, SampleRow>,
     feedback: HashMap<RunId, Vec<Feedback>>,
+    /// The events, oldest first.
+    events: Vec<EventRow>,
+    /// The runs in each queue, in order of arrival.
+    queues: HashMap<Digest, Vec<TurnRow>>,
+    firings: BTreeMap<i64, FiringRow>,
+    schedules: HashMap<String, ScheduleRow>,
+    /// The notices, oldest first.
+    notices: Vec<NoticeRow>,
 }
 
 struct BlobRow {
@@ -73,6 +90,7 @@ impl MemoryStore {
         Self {
             data,
             notifier,
+            router: NoticeRouter::default(),
             driver,
         }
     }
@@ -208,6 +226,16 @@ impl Probe for Mutex<Data> {
     async fn has_due_runs(&self, now: Timestamp) -> Result<bool, StoreError> {
         let data = lock(self);
         Ok(data.runs.values().any(|run| data.is_due(run, now)))
+    }
+
+    async fn has_pending_firings(&self) -> Result<bool, StoreError> {
+        let data = lock(self);
+        let mut states = data.firings.values().map(|row| row.firing.state);
+        Ok(states.any(|state| state == FiringState::Pending))
+    }
+
+    async fn has_due_notices(&self, now: Timestamp) -> Result<bool, StoreError> {
+        Ok(lock(self).notices.iter().any(|notice| notice.is_due(now)))
     }
 
     async fn registry_mark(&self) -> Result<Mark, StoreError> {

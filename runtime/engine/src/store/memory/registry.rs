@@ -10,7 +10,8 @@ use stipule_rollout::{Rollout, RolloutRouting, Sample};
 use super::{Data, MemoryStore};
 use crate::store::sampling::{self, FirstScores, StoredSample};
 use crate::store::{
-    Feedback, NewRelease, Publishing, Registry, Release, RolloutChange, RolloutUpdate, StoreError,
+    Feedback, NewRelease, Notice, Publishing, Registry, Release, RolloutChange, RolloutUpdate,
+    StoreError,
 };
 use crate::{RunId, Timestamp};
 
@@ -94,6 +95,14 @@ impl MemoryStore {
         let before = data.routings();
         let result = edit(data);
         if data.routings() != before {
+            for (index, routing) in before.iter().enumerate() {
+                let rollout = &data.rollouts[index];
+                if rollout.routing() != *routing
+                    && let Some(notice) = Notice::of_rerouted(rollout)
+                {
+                    self.add_notices(data, &[notice]);
+                }
+            }
             self.notifier.registry_changed();
         }
         result

@@ -1,16 +1,17 @@
 //! The run log of the in-memory store.
 
 use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 
 use async_trait::async_trait;
 use stipule_contracts::Digest;
 
 use super::{Data, DriverId, MemoryStore};
 use crate::store::{
-    ANY_SKILL, Admitted, Entry, InboxMessage, InboxRequest, Lease, MAX_COMMIT_BYTES, NewRun,
-    PinKind, Query, RunLog, RunScope, StoreError, Summary, WakeColumns,
+    ANY_SKILL, Admitted, Entry, InboxMessage, InboxRequest, Lease, Listener, MAX_COMMIT_BYTES,
+    NewRun, PinKind, Query, RunLog, RunScope, StoreError, Summary, WakeColumns,
 };
-use crate::{RunId, Status, Timestamp};
+use crate::{Path, RunId, Status, Timestamp};
 
 pub(super) struct RunRow {
     number: i64,
@@ -25,11 +26,17 @@ pub(super) struct RunRow {
     pub(super) entries: Vec<String>,
     pub(super) inbox: Vec<InboxMessage>,
     pub(super) blobs: Vec<Digest>,
+    /// The run gets the events whose numbers are higher than this.
+    pub(super) events_after: i64,
+    pub(super) listeners: HashMap<Path, Listener>,
+    pub(super) taken_events: HashSet<String>,
+    /// The queue that the run has joined, even if it has left it since.
+    pub(super) queue: Option<Digest>,
 }
 
 #[async_trait]
 impl RunLog for MemoryStore {
-    async fn admit(&self, run: NewRun, entry: Entry) -> Result<Admitted, StoreError> {
+    async fn admit(&self, run: NewRun, mut entry: Entry) -> Result<Admitted, StoreError> {
         let mut data = self.data();
         if let Some(key) = &run.key
             && let Some(known) = data.runs_by_key.get(key)
@@ -40,6 +47,11 @@ impl RunLog for MemoryStore {
             let message = format!("run {} is in the store already", run.id);
             return Err(StoreError::Unavailable(message));
         }
+        if let Some(queue) = &entry.queue
+            && let Some(holder) = data.holder_if_busy(queue)
+        {
+            entry = run.queued_entry(&entry, holder)?;
+        }
         data.check_blobs(run.pins.blobs())?;
         data.check_entry(&entry)?;
 
@@ -47,8 +59,18 @@ impl RunLog for MemoryStore {
             run: run.id.clone(),
             epoch: 1,
         };
+        let is_queued = entry.status == Status::Queued;
+        let is_fork = run.parent.is_some();
         data.insert_run(run, entry.clock(), self.driver);
+        if let Some(queue) = &entry.queue {
+            data.join_queue(&lease.run, queue, is_queued || is_fork)?;
+            data.try_take_turn(&lease.run, queue);
+        }
+
         self.commit(&mut data, &lease.run, entry)?;
+        if is_queued {
+            return Ok(Admitted::Queued(lease.run));
+        }
         Ok(Admitted::New(lease))
     }
 
@@ -71,21 +93,14 @@ impl RunLog for MemoryStore {
 
     async fn append(&self, lease: &Lease, entry: Entry) -> Result<Vec<InboxMessage>, StoreError> {
         let mut data = self.data();
-        let row = data.runs.get(&lease.run);
-        if !row.is_some_and(|row| row.epoch == lease.epoch && row.driver.is_some()) {
-            return Err(StoreError::Fenced);
-        }
+        data.check_lease(lease)?;
         data.check_entry(&entry)?;
         self.commit(&mut data, &lease.run, entry)
     }
 
     async fn post(&self, run: &RunId, request: &InboxRequest) -> Result<(), StoreError> {
         let mut data = self.data();
-        let message = InboxMessage {
-            number: data.next_number(),
-            request: request.clone(),
-        };
-        data.run_mut(run)?.inbox.push(message);
+        data.post(run, request.clone())?;
         self.notifier.posted(run);
         Ok(())
     }
@@ -144,22 +159,47 @@ impl MemoryStore {
             self.edit_rollouts(data, |data| data.add_samples(&entry.samples));
         }
 
+        data.change_listeners(run, &entry.listening)?;
+        self.add_notices(data, &entry.notices);
+        if let Some(queue) = entry.queue_to_leave() {
+            self.notifier.turns_offered(&data.leave_queue(run, queue));
+        }
+
         let status = entry.status;
-        let unread = data.run_mut(run)?.apply(entry);
+        let awaits_turn = data.awaits_turn(data.run(run)?);
+        let row = data.run_mut(run)?;
+        let unread = row.apply(entry);
+        if awaits_turn && matches!(row.status, Status::Interrupted | Status::Pending) {
+            row.status = Status::Queued;
+        }
         self.notifier.appended(run, status);
         Ok(unread)
     }
 }
 
 impl Data {
-    fn run(&self, id: &RunId) -> Result<&RunRow, StoreError> {
+    pub(super) fn run(&self, id: &RunId) -> Result<&RunRow, StoreError> {
         let row = self.runs.get(id);
         row.ok_or_else(|| StoreError::Pruned(id.clone()))
     }
 
-    fn run_mut(&mut self, id: &RunId) -> Result<&mut RunRow, StoreError> {
+    pub(super) fn run_mut(&mut self, id: &RunId) -> Result<&mut RunRow, StoreError> {
         let row = self.runs.get_mut(id);
         row.ok_or_else(|| StoreError::Pruned(id.clone()))
+    }
+
+    pub(super) fn check_lease(&self, lease: &Lease) -> Result<(), StoreError> {
+        match self.runs.get(&lease.run) {
+            Some(row) if row.epoch == lease.epoch && row.driver.is_some() => Ok(()),
+            _ => Err(StoreError::Fenced),
+        }
+    }
+
+    pub(super) fn post(&mut self, run: &RunId, request: InboxRequest) -> Result<(), StoreError> {
+        let number = self.next_number();
+        let message = InboxMessage { number, request };
+        self.run_mut(run)?.inbox.push(message);
+        Ok(())
     }
 
     fn check_entry(&self, entry: &Entry) -> Result<(), StoreError> {
@@ -178,6 +218,15 @@ impl Data {
             self.runs_by_key.insert(key.clone(), run.id.clone());
         }
 
+        let mut events_after = self.last_number;
+        let mut taken_events = HashSet::new();
+        if let Some(parent) = &run.parent
+            && let Some(parent) = self.runs.get(parent)
+        {
+            events_after = parent.events_after;
+            taken_events.clone_from(&parent.taken_events);
+        }
+
         let row = RunRow {
             number: self.next_number(),
             header: run,
@@ -189,6 +238,10 @@ impl Data {
             entries: Vec::new(),
             inbox: Vec::new(),
             blobs: Vec::new(),
+            events_after,
+            listeners: HashMap::new(),
+            taken_events,
+            queue: None,
         };
         self.runs.insert(row.header.id.clone(), row);
     }
@@ -205,6 +258,7 @@ impl Data {
                 run.header.shadow_of.is_none()
             }
             Status::Waiting => run.clock.wake_at.is_some_and(|wake_at| wake_at <= now),
+            Status::Queued => self.is_offered_turn(run),
             _ => false,
         };
         (needs_driver || !run.inbox.is_empty()) && !self.is_driven(run)
