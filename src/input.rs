@@ -1,4 +1,4 @@
-//! Reading a run's input from `--input` and `--set`.
+//! Reading a run's input, or the correction of a value, from a file and from `--set`.
 
 use std::collections::HashSet;
 use std::io::Read;
@@ -40,38 +40,77 @@ fn has_several_documents(text: &str) -> bool {
     matches!(values.next(), Some(Ok(_))) && values.next().is_some()
 }
 
-/// Applies each `KEY=VALUE` to `input`. A key such as `a.b` names the property `b` of `a`, and a
-/// value is read as the type that `schema` gives its key. The path of a file starts from `folder`.
+/// Applies each `KEY=VALUE` to `input`. A key such as `a.b` names the property `b` of `a`, and
+/// `a[0]` or `a.0` an item of the list `a`. A value is read as the type that `schema` gives its
+/// key. The path of a file starts from `folder`.
 pub(crate) fn apply_assignments(
     input: &mut Value,
     assignments: &[String],
     schema: Option<&Schema>,
     folder: &Path,
 ) -> Result<()> {
+    for assignment in parse_assignments(assignments, Some(folder))? {
+        let pointer = assign(input, &assignment, Expected::root(schema, "input"))?;
+        anchor_paths(input, schema, &pointer, folder);
+    }
+    Ok(())
+}
+
+/// Does the same as [`apply_assignments`] for the value of an approval, whose files are named by
+/// their digests.
+pub(crate) fn apply_corrections(
+    value: &mut Value,
+    assignments: &[String],
+    schema: &Schema,
+) -> Result<()> {
+    for assignment in parse_assignments(assignments, None)? {
+        assign(value, &assignment, Expected::root(Some(schema), "field"))?;
+    }
+    Ok(())
+}
+
+/// Reads `--value`. It is JSON, but text needs no quotes where the schema takes text.
+pub(crate) fn parse_whole_value(text: &str, schema: &Schema) -> Result<Value> {
+    let as_text = Value::from(text);
+    match json::parse_input(text) {
+        Ok(value) if schema.validate(&value).is_ok() => Ok(value),
+        _ if schema.validate(&as_text).is_ok() => Ok(as_text),
+        Ok(value) => Ok(value),
+        Err(cause) => Err(Error::invalid_input(format!(
+            "`--value` {}: {cause}",
+            cause.summary()
+        ))),
+    }
+}
+
+fn parse_assignments<'a>(
+    arguments: &'a [String],
+    folder: Option<&'a Path>,
+) -> Result<Vec<Assignment<'a>>> {
     let mut assigned_keys = HashSet::new();
-    for assignment in assignments {
-        let Some((key, text)) = assignment.split_once('=') else {
+    let mut assignments = Vec::new();
+    for argument in arguments {
+        let Some((key, text)) = argument.split_once('=') else {
             return Err(Error::invalid_input(format!(
-                "`--set {assignment}` is not `KEY=VALUE`"
+                "`--set {argument}` is not `KEY=VALUE`"
             )));
         };
-        let assignment = Assignment {
+        assignments.push(Assignment {
             key,
             text,
             folder,
             is_repeated: !assigned_keys.insert(key),
-        };
-        let pointer = assign(input, &assignment, schema)?;
-        anchor_paths(input, schema, &pointer, folder);
+        });
     }
-    Ok(())
+    Ok(assignments)
 }
 
 /// One `--set KEY=VALUE`.
 struct Assignment<'a> {
     key: &'a str,
     text: &'a str,
-    folder: &'a Path,
+    /// The folder that paths start from, if files may be given as paths.
+    folder: Option<&'a Path>,
     /// Whether an earlier assignment has the same key.
     is_repeated: bool,
 }
@@ -80,7 +119,10 @@ impl Assignment<'_> {
     /// Returns the paths of a list of files, which may have commas between them.
     fn paths(&self) -> Vec<Value> {
         let text = self.text;
-        if is_data_url(text) || self.folder.join(text).is_file() {
+        let is_one_file = self
+            .folder
+            .is_some_and(|folder| folder.join(text).is_file());
+        if is_data_url(text) || is_one_file {
             return vec![text.into()];
         }
         text.split(',').map(|path| path.trim().into()).collect()
@@ -93,22 +135,35 @@ impl Assignment<'_> {
     }
 }
 
-/// Sets one property, and returns its JSON pointer.
+/// Sets one property or item, and returns its JSON pointer.
 fn assign(
     input: &mut Value,
     assignment: &Assignment<'_>,
-    schema: Option<&Schema>,
+    mut expected: Expected<'_>,
 ) -> Result<String> {
     let Assignment { key, text, .. } = *assignment;
     let mut pointer = String::new();
-    let mut expected = Expected::root(schema);
     let mut target = input;
     let mut remaining = Some(key.trim());
 
     for _ in 0..json::MAX_DEPTH {
         let Some(path) = remaining else { break };
         expected.expand();
-        let (name, rest) = expected.split_path(path);
+
+        if let Value::Array(items) = target {
+            let (index, rest) = split_index(path, items.len(), key)?;
+            expected.enter_item(index);
+            remaining = rest;
+
+            if index == items.len() {
+                items.push(Value::Null);
+            }
+            target = &mut items[index];
+            pointer += &format!("/{index}");
+            continue;
+        }
+
+        let (name, rest) = expected.split_path(path, target);
         expected.enter(name)?;
         remaining = rest;
 
@@ -146,19 +201,52 @@ fn assign(
     Ok(pointer)
 }
 
+/// Returns the index at the start of a path, which is `2` or `[2]`, and the rest of the path. The
+/// index after the last item adds an item.
+fn split_index<'p>(path: &'p str, length: usize, key: &str) -> Result<(usize, Option<&'p str>)> {
+    let (digits, rest) = match path
+        .strip_prefix('[')
+        .and_then(|inner| inner.split_once(']'))
+    {
+        Some(parts) => parts,
+        None => path.split_at(path.find(['.', '[']).unwrap_or(path.len())),
+    };
+
+    let Ok(index) = digits.parse::<usize>() else {
+        return Err(Error::invalid_input(format!(
+            "`--set {key}=…` cannot set `{digits}`, because its parent is a list"
+        ))
+        .with_help("name an item by its index, such as `[0]`"));
+    };
+    if index > length {
+        return Err(Error::invalid_input(format!(
+            "`--set {key}=…` cannot set item {index} of a list whose length is {length}"
+        ))
+        .with_help(format!("indexes start at 0, and `[{length}]` adds an item")));
+    }
+
+    if rest.is_empty() {
+        return Ok((index, None));
+    }
+    Ok((index, Some(rest.strip_prefix('.').unwrap_or(rest))))
+}
+
 /// What the schema expects at one place in the input.
 struct Expected<'a> {
     schema: Option<&'a Schema>,
+    /// What messages call a property.
+    noun: &'static str,
     /// A value fits if it is valid under all subschemas of any one alternative.
     alternatives: Vec<Vec<Place<'a>>>,
 }
 
 impl<'a> Expected<'a> {
-    fn root(schema: Option<&'a Schema>) -> Self {
+    fn root(schema: Option<&'a Schema>, noun: &'static str) -> Self {
         let mut places = Vec::new();
         places.extend(schema.map(Schema::root));
         Self {
             schema,
+            noun,
             alternatives: vec![places],
         }
     }
@@ -180,11 +268,37 @@ impl<'a> Expected<'a> {
             .collect()
     }
 
-    /// Returns the first name of a dotted path, and the rest. A declared name may have dots in it.
-    fn split_path<'p>(&self, path: &'p str) -> (&'p str, Option<&'p str>) {
+    /// Returns the first name of a path into `parent`, and the rest. A declared name may have dots
+    /// and brackets in it.
+    fn split_path<'p>(&self, path: &'p str, parent: &Value) -> (&'p str, Option<&'p str>) {
+        let declared = self.declared_properties();
+        if declared.contains(path) {
+            return (path, None);
+        }
+
+        // A bracket starts an index only after the name of a list.
+        let (name, brackets) = path.split_at(path.find('[').unwrap_or(path.len()));
+        if !brackets.is_empty() && parent[name].is_array() {
+            return (name, Some(brackets));
+        }
         match path.split_once('.') {
-            Some((name, rest)) if !self.declared_properties().contains(path) => (name, Some(rest)),
-            _ => (path, None),
+            Some((name, rest)) => (name, Some(rest)),
+            None => (path, None),
+        }
+    }
+
+    /// Moves on to the item at `index`.
+    fn enter_item(&mut self, index: usize) {
+        let describes_item =
+            |places: &Vec<Place<'_>>| places.iter().any(|place| place.item(index).is_some());
+        if self.alternatives.iter().any(describes_item) {
+            self.alternatives.retain(describes_item);
+        }
+        for places in &mut self.alternatives {
+            *places = places
+                .iter()
+                .filter_map(|place| place.item(index))
+                .collect();
         }
     }
 
@@ -199,7 +313,7 @@ impl<'a> Expected<'a> {
         let all_are_closed = self.alternatives.iter().all(|places| is_closed(places));
         if !is_declared && !self.alternatives.is_empty() && all_are_closed {
             return Err(
-                Error::unknown_name("input", name, declared).with_kind(ErrorKind::InvalidInput)
+                Error::unknown_name(self.noun, name, declared).with_kind(ErrorKind::InvalidInput)
             );
         }
 
@@ -226,6 +340,7 @@ impl<'a> Expected<'a> {
         }
         let expected = Self {
             schema: self.schema,
+            noun: self.noun,
             alternatives: items,
         };
         expected.takes_file()

@@ -11,10 +11,10 @@ use stipule_service::ListedDecision;
 
 use super::files::{self, as_json};
 use super::layout::{fields, labelled};
-use super::run;
 use super::style::{BOLD, DIM, status_mark, styled};
 use super::text::{brief_text, escape_controls};
 use super::units::{calls_and_tokens, counted, duration, timestamp, tokens};
+use super::{review, run};
 
 /// At most this many decisions are shown, unless the user names a step.
 const MAX_DECISIONS: usize = 20;
@@ -114,6 +114,9 @@ pub(crate) fn row(listed: &ListedDecision<'_>) -> String {
     for (skill, arm) in decision.skills() {
         details += &format!("  {}@{} ({arm})", skill.id, skill.version);
     }
+    for change in corrections(decision) {
+        details += &format!("\n    corrected {change}");
+    }
     for writes in &listed.writes {
         details += &format!("\n    wrote {} in {}", writes.capability, writes.step);
         if writes.count > 1 {
@@ -129,6 +132,14 @@ pub(crate) fn row(listed: &ListedDecision<'_>) -> String {
         decision.step,
         escape_controls(&details)
     )
+}
+
+/// Returns a line for each field that a person has changed in the value of an approval.
+fn corrections(decision: &Decision) -> Vec<String> {
+    match (&decision.proposed, decision.output.get("value")) {
+        (Some(proposed), Some(approved)) => review::changes(proposed, approved),
+        _ => Vec::new(),
+    }
 }
 
 fn render_decision(decision: &Decision) -> String {
@@ -226,6 +237,12 @@ fn input_lines(decision: &Decision) -> String {
         text += &labelled("fed by", &describe_upstream(decision));
     }
     text += &labelled("input", &fields(&decision.input));
+    if let Some(show) = &decision.show {
+        text += &labelled("shown", &fields(show));
+    }
+    if let Some(proposed) = &decision.proposed {
+        text += &labelled("proposed", &fields(proposed));
+    }
     for source in &decision.context {
         text += &labelled("context", &describe_context(source));
     }
@@ -281,6 +298,11 @@ fn action_lines(decision: &Decision) -> String {
     }
     for response in &decision.responses {
         text += &labelled("person", &describe_response(response));
+    }
+
+    let changes = corrections(decision);
+    if !changes.is_empty() {
+        text += &labelled("changed", &changes.join("\n"));
     }
     text
 }

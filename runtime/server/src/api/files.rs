@@ -11,6 +11,7 @@ use stipule_contracts::file::FileRef;
 use stipule_engine::RunId;
 use stipule_workspace::Right;
 
+use super::inbox::may_answer;
 use super::openapi::Reply;
 use super::request::{ApiRequest, Nothing, RawBody};
 use crate::error::ApiError;
@@ -49,7 +50,7 @@ pub(super) async fn list(request: ApiRequest<Nothing>) -> Result<Json<Vec<FileRe
 
 pub(super) async fn download(request: ApiRequest<Nothing>) -> Result<Download, ApiError> {
     let id = request.run_id().await?;
-    if !is_in_own_output(&request, &id).await? {
+    if !request.identity.has(Right::Read) && !is_shown_to_caller(&request, &id).await? {
         request.identity.require_any(&[Right::Read])?;
     }
 
@@ -58,14 +59,26 @@ pub(super) async fn download(request: ApiRequest<Nothing>) -> Result<Download, A
     Ok(Download { file, bytes })
 }
 
-/// A caller sees the output of its own run without the right `read`, and so gets the files in it.
-async fn is_in_own_output(request: &ApiRequest, id: &RunId) -> Result<bool, ApiError> {
+/// Without the right `read`, a caller sees the output of its own run and the questions that it may
+/// answer, and so gets the files in those.
+async fn is_shown_to_caller(request: &ApiRequest, id: &RunId) -> Result<bool, ApiError> {
     let run = request.services().history().run(id).await?;
-    let is_wanted = |file: &FileRef| file.digest.as_str() == request.digest;
-    Ok(
-        run.user == request.identity.principal
-            && FileRef::all_in(&run.output).iter().any(is_wanted),
-    )
+    let caller = &request.identity;
+
+    let mut shown = Vec::new();
+    if run.user == caller.principal {
+        shown.push(&run.output);
+    }
+    for wait in &run.waiting {
+        if may_answer(caller, wait) {
+            shown.extend(&wait.show);
+            shown.extend(wait.edit.as_ref().map(|edit| &edit.value));
+            shown.extend(wait.call.as_ref().map(|call| &call.args));
+        }
+    }
+
+    let mut files = shown.into_iter().flat_map(FileRef::all_in);
+    Ok(files.any(|file| file.digest.as_str() == request.digest))
 }
 
 /// A file as a response. A browser saves it, and never runs it as a page of this server.

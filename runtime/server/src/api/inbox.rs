@@ -6,8 +6,8 @@ use serde_json::Value;
 use stipule_engine::event::Answer;
 use stipule_engine::record::Run;
 use stipule_engine::{RunId, Timestamp, Wait};
-use stipule_service::{RunFilter, Verdict};
-use stipule_workspace::{Error, Right};
+use stipule_service::{RunFilter, RunSelector, Verdict};
+use stipule_workspace::{Error, ErrorKind, Right};
 
 use super::request::ApiRequest;
 use super::responses::{Page, RunResponse, WaitQuery, page_of_runs};
@@ -19,6 +19,8 @@ use crate::error::ApiError;
 pub(super) struct InboxQuery {
     /// Only runs that are older than the one with this id.
     before: Option<String>,
+    /// Only the waits of the run with this id.
+    run: Option<String>,
 }
 
 /// One wait for a person, with its run.
@@ -38,6 +40,10 @@ pub(super) struct InboxItem {
 
 pub(super) async fn list(request: ApiRequest<InboxQuery>) -> Result<Page<InboxItem>, ApiError> {
     let history = request.services().history();
+    if let Some(id) = &request.query.run {
+        return list_of_run(&request, id).await;
+    }
+
     let mut before = request.query.before.clone();
     loop {
         let asking = RunFilter {
@@ -63,10 +69,35 @@ pub(super) async fn list(request: ApiRequest<InboxQuery>) -> Result<Page<InboxIt
     }
 }
 
-/// Adds the waits of a run that `caller` may answer, or all of them if the caller may read it.
+async fn list_of_run(
+    request: &ApiRequest<InboxQuery>,
+    id: &str,
+) -> Result<Page<InboxItem>, ApiError> {
+    let history = request.services().history();
+    let mut items = Vec::new();
+    match history.find(&RunSelector::Exact(id.to_owned())).await {
+        Ok(id) => add_visible_waits(history.run(&id).await?, &request.identity, &mut items),
+        // This is a filter, and a caller who may not read runs must not learn which ones exist.
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        Err(error) => return Err(error.into()),
+    }
+    Ok(Page { items, next: None })
+}
+
+/// Returns whether a wait is for a person, and `caller` is one of those who may answer it.
+pub(super) fn may_answer(caller: &Identity, wait: &Wait) -> bool {
+    wait.kind.is_for_person()
+        && caller.has(Right::Approve)
+        && wait.approval.admits(&caller.principal)
+}
+
+/// Adds the questions of a run that `caller` may answer, or all of them if the caller may read it.
 fn add_visible_waits(run: Run, caller: &Identity, items: &mut Vec<InboxItem>) {
     for wait in run.waiting {
-        let may_answer = caller.has(Right::Approve) && wait.approval.admits(&caller.principal);
+        if !wait.kind.is_for_person() {
+            continue;
+        }
+        let may_answer = may_answer(caller, &wait);
         if may_answer || caller.has(Right::Read) {
             items.push(InboxItem {
                 run: run.id.clone(),
@@ -82,8 +113,46 @@ fn add_visible_waits(run: Run, caller: &Identity, items: &mut Vec<InboxItem>) {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(rename = "Signed")]
 pub(super) struct ApprovalBody {
+    /// The step to answer. It is optional if only one step is waiting.
+    step: Option<String>,
+    /// The `number` of the wait that was shown, so that the answer cannot go to a later one.
+    number: Option<u32>,
+    /// A reason, which is saved with the answer.
+    note: Option<String>,
+    /// The whole corrected value, if the step has `edit`. It must match `edit.schema`. Without it,
+    /// the proposed value is approved.
+    #[serde(
+        default,
+        deserialize_with = "keep_null",
+        skip_serializing_if = "Option::is_none"
+    )]
+    value: Option<Value>,
+}
+
+pub(super) async fn approve(
+    request: ApiRequest<WaitQuery, ApprovalBody>,
+) -> Result<RunResponse, ApiError> {
+    let body = &request.body;
+    let answer = match &body.value {
+        Some(value) => Answer::Correct(value.clone()),
+        None => Answer::Approve,
+    };
+
+    let verdict = Verdict {
+        answer,
+        step: body.step.clone(),
+        wait: body.number,
+        note: body.note.clone(),
+        principal: None,
+    };
+    submit(&request, verdict).await
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Signed")]
+pub(super) struct RejectionBody {
     /// The step to answer. It is optional if only one step is waiting.
     step: Option<String>,
     /// The `number` of the wait that was shown, so that the answer cannot go to a later one.
@@ -92,28 +161,18 @@ pub(super) struct ApprovalBody {
     note: Option<String>,
 }
 
-pub(super) async fn approve(
-    request: ApiRequest<WaitQuery, ApprovalBody>,
-) -> Result<RunResponse, ApiError> {
-    submit(&request, request.body.verdict(Answer::Approve)).await
-}
-
 pub(super) async fn reject(
-    request: ApiRequest<WaitQuery, ApprovalBody>,
+    request: ApiRequest<WaitQuery, RejectionBody>,
 ) -> Result<RunResponse, ApiError> {
-    submit(&request, request.body.verdict(Answer::Reject)).await
-}
-
-impl ApprovalBody {
-    fn verdict(&self, answer: Answer) -> Verdict {
-        Verdict {
-            answer,
-            step: self.step.clone(),
-            wait: self.number,
-            note: self.note.clone(),
-            principal: None,
-        }
-    }
+    let body = &request.body;
+    let verdict = Verdict {
+        answer: Answer::Reject,
+        step: body.step.clone(),
+        wait: body.number,
+        note: body.note.clone(),
+        principal: None,
+    };
+    submit(&request, verdict).await
 }
 
 /// Exactly one of `output`, `retry` and `fail`.
@@ -140,7 +199,7 @@ pub(super) struct Resolution {
     fail: bool,
 }
 
-/// Reads `"output": null` as a result that is null, and not as a missing result.
+/// Reads a field that is `null` as the value null, and not as a missing field.
 fn keep_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
     Value::deserialize(deserializer).map(Some)
 }

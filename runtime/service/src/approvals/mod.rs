@@ -1,5 +1,7 @@
-//! Answering a run that waits for a person: approving, rejecting, and resolving a write in doubt.
+//! Answering a run that waits for a person: approving, correcting, rejecting, and resolving a
+//! write in doubt.
 
+mod corrections;
 mod waits;
 
 use std::path::PathBuf;
@@ -14,8 +16,9 @@ use stipule_plan::policy::Principal;
 use stipule_source::suggest;
 use stipule_workspace::{Error, ErrorKind, Remedy, Result};
 
+pub use self::corrections::Proposal;
 pub use self::waits::Verdict;
-use self::waits::{find_wait, too_late};
+use self::waits::{find_wait, no_such_wait, too_late};
 use crate::caller::Caller;
 use crate::files::service::Sender;
 use crate::loader::WorkspaceLoader;
@@ -72,24 +75,31 @@ impl Approvals {
         Ok(accepted)
     }
 
-    async fn deliver(&self, run: &RunId, verdict: Verdict, caller: &Caller) -> Result<Delivery> {
-        let mut log = RunLog::default();
-        self.read_new_commits(run, &mut log).await?;
-        let Some(state) = RunState::replay(&log.events) else {
-            let message =
-                format!("the log of run {run} cannot be read: its first event is missing");
-            return Err(StoreError::Damaged(message).into());
-        };
+    /// Returns the value that `verdict` would approve. It fails if that wait takes no correction.
+    pub async fn proposal(&self, run: &RunId, verdict: &Verdict) -> Result<Proposal> {
+        let (state, log) = self.read_run(run).await?;
+        Proposal::of(self.require_wait(&state, &log, verdict).await?)
+    }
 
-        let wait = find_wait(&state, &log.events, &verdict)?;
+    async fn deliver(&self, run: &RunId, verdict: Verdict, caller: &Caller) -> Result<Delivery> {
+        let (state, mut log) = self.read_run(run).await?;
+        let wait = self.require_wait(&state, &log, &verdict).await?;
         let by = caller.principal(verdict.principal);
         self.require_approver(&state, wait, &by).await?;
         tracing::info!(%run, step = %wait.step, by = by.name(), "answering a wait");
 
+        let answer = match verdict.answer {
+            Answer::Output(result) => {
+                Answer::Output(self.check_result(result, wait, caller).await?)
+            }
+            Answer::Correct(value) => corrections::check(value, wait, &state.files)?,
+            other => other,
+        };
+
         // The receipt tells this answer from an equal one that somebody gives at the same time.
         let response = HumanResponse {
             by,
-            answer: self.validate_answer(verdict.answer, wait, caller).await?,
+            answer,
             note: verdict.note,
             receipt: Some(fastrand::u32(..)),
         };
@@ -98,7 +108,7 @@ impl Approvals {
             wait: wait.number,
             response: response.clone(),
         };
-        let mut delivery = self.runs.scheduler.deliver(&state.header, &request).await?;
+        let mut delivery = self.runs.deliver(&state.header, &request).await?;
 
         // After Ctrl-C, the answer may still be in the inbox, where the run's next driver finds it.
         self.read_new_commits(run, &mut log).await?;
@@ -109,6 +119,31 @@ impl Approvals {
             delivery.obstacle = None;
         }
         Ok(delivery)
+    }
+
+    /// Returns the open wait that `verdict` is meant for, or says what the run does instead.
+    async fn require_wait<'s>(
+        &self,
+        state: &'s RunState,
+        log: &RunLog,
+        verdict: &Verdict,
+    ) -> Result<&'s Wait> {
+        if let Some(wait) = find_wait(state, verdict)? {
+            return Ok(wait);
+        }
+        let run = self.runs.history().run(&state.header.id).await?;
+        Err(no_such_wait(&run, &log.events, verdict))
+    }
+
+    async fn read_run(&self, run: &RunId) -> Result<(RunState, RunLog)> {
+        let mut log = RunLog::default();
+        self.read_new_commits(run, &mut log).await?;
+        let Some(state) = RunState::replay(&log.events) else {
+            let message =
+                format!("the log of run {run} cannot be read: its first event is missing");
+            return Err(StoreError::Damaged(message).into());
+        };
+        Ok((state, log))
     }
 
     async fn read_new_commits(&self, run: &RunId, log: &mut RunLog) -> Result<()> {
@@ -135,15 +170,7 @@ impl Approvals {
 
     /// Takes in the files of the result that a person gives for a write, and validates that result
     /// if its capability still has a schema. The run will hold every file in it.
-    async fn validate_answer(
-        &self,
-        answer: Answer,
-        wait: &Wait,
-        caller: &Caller,
-    ) -> Result<Answer> {
-        let Answer::Output(result) = answer else {
-            return Ok(answer);
-        };
+    async fn check_result(&self, result: Value, wait: &Wait, caller: &Caller) -> Result<Value> {
         let schema = self.output_schema(wait).await;
         let sender = match &self.folder {
             Some(folder) => Sender::Local(folder),
@@ -154,7 +181,7 @@ impl Approvals {
         let checked = files.check(result, schema.as_ref(), sender).await?;
         let result = admit_result(checked.value().clone(), schema.as_ref())?;
         files.store(checked).await?;
-        Ok(Answer::Output(result))
+        Ok(result)
     }
 
     async fn output_schema(&self, wait: &Wait) -> Option<Schema> {

@@ -1,9 +1,12 @@
 //! Finding the wait that an answer is meant for, and explaining why an answer came too late.
 
 use stipule_engine::event::{Answer, Event, Fact};
+use stipule_engine::record::Run;
 use stipule_engine::{FailureKind, Path, RunId, RunState, Timestamp, Wait, WaitKind};
 use stipule_source::suggest;
 use stipule_workspace::{Error, Result};
+
+const MAX_DESCRIBED_WAITS: usize = 3;
 
 /// A person's answer to one wait.
 #[derive(Clone, Debug)]
@@ -48,20 +51,16 @@ struct PastWait<'a> {
     later_events: &'a [Event],
 }
 
-/// Returns the one open wait that `verdict` is meant for.
-pub(super) fn find_wait<'s>(
-    state: &'s RunState,
-    events: &[Event],
-    verdict: &Verdict,
-) -> Result<&'s Wait> {
+/// Returns the open wait that `verdict` is meant for, if there is one. It fails if there are more.
+pub(super) fn find_wait<'s>(state: &'s RunState, verdict: &Verdict) -> Result<Option<&'s Wait>> {
     let matches: Vec<_> = state
         .waits()
         .filter(|wait| verdict.is_meant_for(wait.kind, &wait.step, wait.number))
         .collect();
 
     match matches[..] {
-        [only] => Ok(only),
-        [] => Err(no_such_wait(state, events, verdict)),
+        [only] => Ok(Some(only)),
+        [] => Ok(None),
         _ => {
             let message = format!(
                 "more than one step {}: {}",
@@ -88,18 +87,21 @@ pub(super) fn too_late(run: &RunId, events: &[Event], number: u32) -> Error {
     ))
 }
 
-fn no_such_wait(state: &RunState, events: &[Event], verdict: &Verdict) -> Error {
-    let run = &state.header.id;
+/// Returns the error for an answer that no open wait of a run takes.
+pub(super) fn no_such_wait(run: &Run, events: &[Event], verdict: &Verdict) -> Error {
+    let id = &run.id;
+    let other_waits = describe_events_and_timers(run);
+
     let past = past_waits(events);
     let is_meant = |wait: &&PastWait<'_>| verdict.is_meant_for(wait.kind, wait.step, wait.number);
     if let Some(closed) = past.iter().rfind(is_meant) {
-        return too_late(run, events, closed.number);
+        let help = other_waits.map(|waits| format!("now {waits}"));
+        return too_late(id, events, closed.number).with_optional_help(help);
     }
 
-    let mut message = format!("nothing in run {run} {}", verdict.expected_state());
-    let open: Vec<_> = state.waits().collect();
-    if open.is_empty() {
-        return Error::conflict(format!("{message}; its status is `{}`", state.status()));
+    let mut message = format!("nothing in run {id} {}", verdict.expected_state());
+    if run.waiting.is_empty() {
+        return Error::conflict(format!("{message}; its status is `{}`", run.status));
     }
 
     if let Some(step) = &verdict.step {
@@ -108,9 +110,36 @@ fn no_such_wait(state: &RunState, events: &[Event], verdict: &Verdict) -> Error 
     if let Some(number) = verdict.wait {
         message += &format!(" with the number {number}");
     }
+    if let Some(waits) = other_waits {
+        message += &format!("; {waits}");
+    }
+    let open: Vec<_> = run.waiting.iter().collect();
     let steps = list_steps(&open);
-    let help = format!("the run waits at {steps}; `stipule runs show {run}` shows the details");
+    let help = format!("the run waits at {steps}; `stipule runs show {id}` shows the details");
     Error::conflict(message).with_help(help)
+}
+
+/// Says what a run waits for other than people. An event's key is left out, because it is data of
+/// the run, which an approver may have no right to read.
+fn describe_events_and_timers(run: &Run) -> Option<String> {
+    let waits = run.waiting.iter().filter(|wait| !wait.kind.is_for_person());
+
+    let mut clauses = Vec::new();
+    for wait in waits.take(MAX_DESCRIBED_WAITS) {
+        let step = &wait.step;
+        clauses.push(match &wait.event {
+            Some(event) => format!("`{step}` waits for the event `{event}`"),
+            None => format!(
+                "`{step}` sleeps until {}",
+                wait.expires_at.unwrap_or_default()
+            ),
+        });
+    }
+
+    if clauses.is_empty() {
+        return None;
+    }
+    Some(clauses.join(", and "))
 }
 
 fn list_steps(waits: &[&Wait]) -> String {
