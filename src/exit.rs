@@ -9,7 +9,7 @@ use stipule_workspace::Error;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Exit {
     Done,
-    /// The run waits for a person.
+    /// The run waits for a person, an event, a time or its turn.
     Waiting,
     Failed,
     /// The arguments, the files or the input have a mistake, and nothing ran.
@@ -38,7 +38,7 @@ impl From<Status> for Exit {
     fn from(status: Status) -> Self {
         match status {
             Status::Succeeded | Status::Skipped => Self::Done,
-            Status::Waiting => Self::Waiting,
+            Status::Waiting | Status::Queued => Self::Waiting,
             Status::Failed | Status::Cancelled => Self::Failed,
             Status::Pending | Status::Running | Status::Interrupted => Self::Interrupted,
         }

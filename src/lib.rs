@@ -20,7 +20,10 @@ pub use stipule_contracts::SkillRef;
 pub use stipule_contracts::file::FileRef;
 pub use stipule_documents::isolate_pdf_parsing;
 pub use stipule_engine::{Capability, Gateway};
-pub use stipule_service::{Accepted, RunOptions, Score, StoredScores, Verdict, WorkerOptions};
+pub use stipule_service::{
+    Accepted, FailedDestination, NewEvent, RunOptions, Score, SentEvent, SentNotices, StoredScores,
+    Verdict, WokenRun, WorkerOptions,
+};
 pub use stipule_source::{Diagnostic, Severity};
 pub use stipule_workspace::{CheckReport, Error, ErrorKind, Result, VersionChoice};
 

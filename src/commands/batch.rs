@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use clap::value_parser;
 use serde_json::{Value, json};
-use stipule_engine::Usage;
 use stipule_engine::record::Run;
-use stipule_service::{BadLines, Batch, BatchOptions, BatchRun, Runner};
+use stipule_engine::{Status, Usage};
+use stipule_service::{BadLines, Batch, BatchEnd, BatchOptions, BatchRun, Runner};
 use stipule_workspace::Result;
 
 use super::context::{Context, InputFile, WatchedProject};
@@ -125,6 +125,9 @@ impl BatchCommand<'_> {
             result = Err(error);
         }
         live.clear();
+        if let Ok(end) = &result {
+            tally.add_refused(end.refused as usize);
+        }
 
         let exit = match result {
             Err(error) if tally.unfinished() == tally.lines => Err(error),
@@ -132,7 +135,10 @@ impl BatchCommand<'_> {
                 out.error(&error);
                 Ok(Exit::Failed)
             }
-            Ok(Some(limit)) if tally.unfinished() > 0 => {
+            Ok(BatchEnd {
+                limit_reached: Some(limit),
+                ..
+            }) if tally.unfinished() > 0 => {
                 out.note(&format!("The batch was stopped because {limit}."));
                 Ok(Exit::Failed)
             }
@@ -181,6 +187,8 @@ struct Tally {
     succeeded: usize,
     failed: usize,
     waiting: usize,
+    queued: usize,
+    refused: usize,
     usage: Usage,
     /// The worst outcome of any line.
     exit: Exit,
@@ -193,6 +201,8 @@ impl Tally {
             succeeded: 0,
             failed: 0,
             waiting: 0,
+            queued: 0,
+            refused: 0,
             usage: Usage::default(),
             exit: Exit::of_check(batch.bad_lines.is_empty()),
         }
@@ -205,6 +215,7 @@ impl Tally {
             match exit {
                 Exit::Done => self.succeeded += 1,
                 Exit::Failed => self.failed += 1,
+                Exit::Waiting if run.status == Status::Queued => self.queued += 1,
                 Exit::Waiting => self.waiting += 1,
                 Exit::Refused | Exit::Interrupted => {}
             }
@@ -212,8 +223,15 @@ impl Tally {
         }
     }
 
+    fn add_refused(&mut self, lines: usize) {
+        self.refused += lines;
+        if lines > 0 {
+            self.exit = self.exit.max(Exit::Failed);
+        }
+    }
+
     fn unfinished(&self) -> usize {
-        self.lines - self.succeeded - self.failed - self.waiting
+        self.lines - self.succeeded - self.failed - self.waiting - self.queued - self.refused
     }
 
     fn summary(&self, elapsed: Duration) -> String {
@@ -226,6 +244,12 @@ impl Tally {
         );
         if self.waiting > 0 {
             text += &format!(", {} waiting", self.waiting);
+        }
+        if self.queued > 0 {
+            text += &format!(", {} queued", self.queued);
+        }
+        if self.refused > 0 {
+            text += &format!(", {} refused", self.refused);
         }
         if self.unfinished() > 0 {
             text += &format!(", {} unfinished", self.unfinished());

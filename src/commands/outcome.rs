@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use stipule_engine::event::Answer;
 use stipule_engine::record::Run;
 use stipule_engine::{Status, Stop, Wait, WaitKind};
-use stipule_service::{Verdict, current_user};
+use stipule_service::{Services, Verdict, current_user};
 use stipule_workspace::Result;
 
 use super::context::{Context, WatchedProject};
@@ -35,9 +35,8 @@ pub(super) async fn report_run(
         run = answered?;
     }
 
-    context
-        .out
-        .note(&view::run::ending(&run, &context.invocation()));
+    let ending = describe_ending(&run, services, context).await;
+    context.out.note(&ending);
     if context.out.is_json() {
         context.out.json(&run);
     } else if run.status == Status::Succeeded {
@@ -50,6 +49,37 @@ pub(super) async fn report_run(
         return Ok(Exit::Done);
     }
     Ok(run.status.into())
+}
+
+/// Says how a run has ended or stopped, how its queue stands, and what to type next.
+pub(super) async fn describe_ending(run: &Run, services: &Services, context: &Context) -> String {
+    let mut text = view::run::ending(run, &context.invocation());
+    if let Some(queue) = describe_queue(run, services, context).await {
+        text += &format!("\n{queue}");
+    }
+    text
+}
+
+/// Says what a queued run waits for, or which run has got the turn of one that has ended.
+///
+/// This is only advice, so it is left out if the store cannot be read.
+pub(super) async fn describe_queue(
+    run: &Run,
+    services: &Services,
+    context: &Context,
+) -> Option<String> {
+    let history = services.history();
+    let program = context.invocation();
+
+    if run.status == Status::Queued {
+        let place = history.queue_place(&run.id).await.ok()??;
+        return Some(view::run::queue_place(run, &place, &program));
+    }
+    if run.status.has_ended() && run.concurrency.is_some() {
+        let next = history.first_with_turn(&run.workflow).await.ok()??;
+        return Some(view::run::turn_has_come(&next, &program));
+    }
+    None
 }
 
 async fn ask_for_approval(run: &Run, stop: &Stop, context: &Context) -> Option<Verdict> {

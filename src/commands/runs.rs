@@ -17,7 +17,7 @@ use stipule_workspace::Result;
 use super::answer;
 use super::arguments::{VersionArgs, parse_duration, where_condition};
 use super::context::Context;
-use super::outcome::report_run;
+use super::outcome::{describe_queue, report_run};
 use crate::exit::Exit;
 use crate::signals::stop_on_interrupt;
 use crate::view;
@@ -26,8 +26,8 @@ use crate::view;
 pub(crate) enum Command {
     /// List runs, newest first
     List {
-        /// List only the runs with this status: running, waiting, interrupted, succeeded, failed or
-        /// cancelled
+        /// List only the runs with this status: queued, running, waiting, interrupted, succeeded,
+        /// failed or cancelled
         #[arg(long)]
         status: Option<Status>,
         /// List only the runs that match this expression, such as "input.customer == 'acme'"
@@ -70,7 +70,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "DIR")]
         save: Option<PathBuf>,
     },
-    /// Resume an interrupted run, or retry the failed steps of a failed run
+    /// Resume a run that is interrupted or due, or retry the failed steps of a failed run
     Resume {
         /// A run ID, a prefix of one, or `last`
         run: RunSelector,
@@ -228,11 +228,18 @@ async fn list(filter: &RunFilter, context: &Context) -> Result<Exit> {
 }
 
 async fn show(selector: &RunSelector, context: &Context) -> Result<Exit> {
-    let history = context.project_for_runs()?.services.history();
+    let services = context.project_for_runs()?.services;
+    let history = services.history();
     let run = history.run(&history.find(selector).await?).await?;
-    context
-        .out
-        .result(&run, || view::run::render(&run, &context.invocation()));
+
+    let mut queue = String::new();
+    if run.status == Status::Queued
+        && let Some(place) = describe_queue(&run, &services, context).await
+    {
+        queue = format!("\n\n{place}");
+    }
+    let render = || view::run::render(&run, &context.invocation()) + &queue;
+    context.out.result(&run, render);
     Ok(Exit::Done)
 }
 
@@ -342,5 +349,8 @@ async fn cancel(selector: &RunSelector, context: &Context) -> Result<Exit> {
             .notes(&["the run had already ended, so nothing was cancelled".to_owned()]);
     }
     context.out.result(&run, || view::run::headline(&run));
+    if let Some(queue) = describe_queue(&run, &services, context).await {
+        context.out.note(&queue);
+    }
     Ok(run.status.into())
 }

@@ -8,7 +8,8 @@ use stipule_contracts::file::FileRef;
 use stipule_engine::record::{Decision, Run};
 use stipule_engine::{Capability, Gateway, RunId};
 use stipule_service::{
-    Caller, RunOptions, Score, Services, StoredScores, Verdict, WorkerOptions, run_worker,
+    Caller, NewEvent, RunOptions, Score, SentEvent, SentNotices, Services, StoredScores, Verdict,
+    WokenRun, WorkerOptions, run_worker,
 };
 use stipule_workspace::{CheckReport, ProjectDir, Result, VersionChoice, read_env_file};
 
@@ -133,8 +134,19 @@ impl Project {
             .await
     }
 
-    /// Carries on an interrupted run, or retries the failed steps of a failed one. Of the options,
-    /// only the model applies, since a run keeps its versions and its principal.
+    /// Stores an event, and carries on the runs that wait for it until they end or wait again.
+    ///
+    /// An error means that the event was not stored, as when runs wait for it and none accepts its
+    /// data.
+    pub async fn send_event(&self, event: NewEvent) -> Result<(SentEvent, Vec<WokenRun>)> {
+        let events = self.services.events().await?;
+        let sent = events.send(event, &self.caller).await?;
+        let woken = events.wake(&sent.woken).await;
+        Ok((sent, woken))
+    }
+
+    /// Carries on a run that is interrupted or due, or retries the failed steps of a failed one. Of
+    /// the options, only the model applies, since a run keeps its versions and its principal.
     pub async fn resume(&self, id: &RunId, options: &RunOptions) -> Result<Run> {
         let runs = self.services.runs().await?;
         runs.resume(id, options.model.as_deref())
@@ -151,6 +163,11 @@ impl Project {
     /// Stores scores for decisions, all or none. The guards of live rollouts take them.
     pub async fn give_feedback(&self, scores: &[Score]) -> Result<StoredScores> {
         self.services.scores().add(scores, &self.caller).await
+    }
+
+    /// Tries once to deliver each notice that is due. A server or a worker does that unasked.
+    pub async fn send_notices(&self) -> Result<SentNotices> {
+        self.services.notices().send_due().await
     }
 
     /// Waits for the candidates that run in shadow. A run returns before its shadows have ended,

@@ -30,6 +30,9 @@ impl Runner {
 
     /// Runs the workflow until it ends or waits. Dropping the future leaves the run interrupted.
     ///
+    /// It sits out each sleep of up to a minute. It also waits for the run's turn, for as long as
+    /// the runs ahead of it are being driven.
+    ///
     /// An idempotency key that was used before returns that run, which is resumed if need be. A run
     /// that fails is not an error: its status says so.
     ///

@@ -382,6 +382,8 @@ fn describe_activity(fact: &Fact) -> Option<String> {
         Fact::TurnRequested(model) => Some(format!("asking {}", model.requested)),
         Fact::CallProposed(call) => Some(format!("calling {}", call.capability)),
         Fact::WaitOpened(_) => Some("waiting for a person".to_owned()),
+        Fact::EventAwaited { subject, .. } => Some(format!("waiting for {}", subject.name)),
+        Fact::TimerSet { .. } => Some("sleeping".to_owned()),
         Fact::RetryScheduled { failure, .. } => {
             Some(format!("waiting to retry: {}", failure.message))
         }

@@ -1,6 +1,8 @@
 //! Renders `stipule plan`, as text or as a Mermaid flowchart.
 
-use stipule_plan::{GrantOutline, Outline, PartKind, PromptPart, SkillOutline, StepOutline};
+use stipule_plan::{
+    GrantOutline, Outline, PartKind, PromptPart, SkillOutline, StepOutline, WhenBusy,
+};
 
 use super::graph::{self, GraphRow};
 use super::layout::{Row, table};
@@ -22,7 +24,25 @@ pub(crate) fn text(outline: &Outline) -> String {
         rows.extend(step_rows(step, graph_row));
     }
 
-    [title, table(&rows), call_limit(outline)].join("\n\n")
+    let mut paragraphs = vec![title, table(&rows)];
+    paragraphs.extend(concurrency(outline));
+    paragraphs.push(call_limit(outline));
+    paragraphs.join("\n\n")
+}
+
+/// Says which of the workflow's runs take turns, if any do.
+fn concurrency(outline: &Outline) -> Option<String> {
+    let concurrency = outline.concurrency.as_ref()?;
+
+    let mut text = format!("At most {}", counted(concurrency.limit as usize, "run"));
+    if let Some(key) = &concurrency.key {
+        text += &format!(" for each {}", brief_text(key));
+    }
+    let others = match concurrency.when_busy {
+        WhenBusy::Queue => "queued",
+        WhenBusy::Reject => "refused",
+    };
+    Some(format!("{text} can be in progress. Others are {others}."))
 }
 
 /// Returns a row for a step, and one for each of its details. Without a graph, the first detail
@@ -55,6 +75,13 @@ fn step_rows(step: &StepOutline, graph_row: Option<&GraphRow>) -> Vec<Row> {
 
 /// Says in a few words what a step does.
 fn action(step: &StepOutline) -> String {
+    if let Some(event) = &step.event {
+        return format!("wait for {event}");
+    }
+    if let Some(sleep) = &step.sleep {
+        return brief_text(&format!("sleep {sleep}"));
+    }
+
     match (step.kind, step.skills.as_slice(), &step.workflow) {
         ("skill", [skill], _) => describe_skill(skill),
         ("prompt", [skill], _) => {
@@ -109,6 +136,15 @@ fn details(step: &StepOutline) -> Vec<String> {
     }
     if let Some(role) = &step.role {
         lines.push(format!("specialized as {role}"));
+    }
+    if let (Some(key), Some(timeout)) = (&step.key, &step.timeout) {
+        lines.push(format!("with the key {key}, for at most {timeout}"));
+    }
+    if !step.shows.is_empty() {
+        lines.push(format!("shows {}", step.shows.join(", ")));
+    }
+    if let Some(value) = &step.edits {
+        lines.push(format!("lets a person correct {value}"));
     }
     if let Some(approvers) = &step.approvers {
         lines.push(format!("only {} may answer", approvers.join(" or ")));

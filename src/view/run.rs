@@ -3,11 +3,12 @@
 //! A parameter named `program` is the start of such a command, as in `stipule -C shop`.
 
 use stipule_engine::record::{Run, StepResult};
-use stipule_engine::store::Summary;
-use stipule_engine::{Failure, Status, Wait, WaitKind};
+use stipule_engine::store::{QueuePlace, Summary};
+use stipule_engine::{Failure, RunId, Status, Wait, WaitKind};
 
 use super::files::as_json;
 use super::layout::{Row, fields, labelled, table};
+use super::review;
 use super::style::{BOLD, DIM, RED, YELLOW, status_mark, status_style, styled};
 use super::text::{brief_text, escape_controls, shell_quote};
 use super::units::{calls_and_tokens, counted, duration, timestamp};
@@ -183,10 +184,46 @@ fn next_command(run: &Run, program: &str) -> Option<String> {
     Some(format!("{purpose}: {program} {command} {}", run.id))
 }
 
-/// Returns a paragraph to append for each question that the run waits on, with the commands that
-/// answer it.
+/// Says which runs a queued run waits for.
+pub(crate) fn queue_place(run: &Run, place: &QueuePlace, program: &str) -> String {
+    let first = match place.holders.first() {
+        Some(first) if !place.has_turn => first,
+        _ => return turn_has_come(&run.id, program),
+    };
+
+    let ahead = counted(place.holders.len() + place.ahead as usize, "run");
+    let mut text = format!("It is behind {ahead}");
+    if let Some(concurrency) = &run.concurrency
+        && !concurrency.key.is_empty()
+    {
+        text += &format!(" with the key `{}`", brief_text(&concurrency.key));
+    }
+    text += &format!(". To see what the first one is doing: {program} runs show {first}\n");
+    let hint = format!("When its turn comes, {}", how_to_wake(&run.id, program));
+    text + &styled(DIM, hint)
+}
+
+/// Says that a queued run can start.
+pub(crate) fn turn_has_come(run: &RunId, program: &str) -> String {
+    let hint = format!(
+        "Run {run} has its turn now, and {}",
+        how_to_wake(run, program)
+    );
+    styled(DIM, hint)
+}
+
+fn how_to_wake(run: &RunId, program: &str) -> String {
+    format!("`stipule serve` or a worker resumes it. Without one: {program} runs resume {run}")
+}
+
+/// Returns a paragraph to append for each of the run's waits, with the commands that end it.
 fn open_waits(run: &Run, program: &str) -> String {
     let mut text = String::new();
+
+    // A failed run that is resumed may have waits, but nothing ends them before its turn.
+    if run.status == Status::Queued {
+        return text;
+    }
     for wait in run.waiting.iter().take(MAX_WAITS) {
         let commands = answer_commands(run, wait, program);
         text += &format!("\n\n{}\n{commands}", question(wait));
@@ -205,7 +242,14 @@ fn answer_commands(run: &Run, wait: &Wait, program: &str) -> String {
     }
 
     match wait.kind {
-        WaitKind::Approval => format!("  {program} approve {target}\n  {program} reject {target}"),
+        WaitKind::Approval => {
+            let mut text = format!("  {program} approve {target}");
+            if let Some(edit) = &wait.edit {
+                let option = review::correction_option(&edit.value);
+                text += &format!("\n  {program} approve {target} {option}");
+            }
+            text + &format!("\n  {program} reject {target}")
+        }
         WaitKind::InDoubt => {
             let resolve = format!("  {program} runs resolve {target}");
             format!(
@@ -214,15 +258,28 @@ fn answer_commands(run: &Run, wait: &Wait, program: &str) -> String {
                  it was not: send it again\n{resolve} --fail          # it was not: fail the step"
             )
         }
+        WaitKind::Event => {
+            let name = wait.event.as_deref().unwrap_or_default();
+            let key = wait.key.as_deref().unwrap_or_default();
+
+            // A key that starts with a dash would be read as an option.
+            let separator = if key.starts_with('-') { '=' } else { ' ' };
+            let key = shell_quote(key);
+            format!("  {program} events send {name} --key{separator}{key} --data JSON")
+        }
+        WaitKind::Timer => styled(
+            DIM,
+            format!("After that, {}", how_to_wake(&run.id, program)),
+        ),
     }
 }
 
 /// Renders what a waiting step asks, of whom, and until when.
 pub(crate) fn question(wait: &Wait) -> String {
-    let state = if wait.kind == WaitKind::Approval {
-        "waits for approval"
-    } else {
-        "is in doubt"
+    let state = match wait.kind {
+        WaitKind::Approval => "waits for approval",
+        WaitKind::InDoubt => "is in doubt",
+        WaitKind::Event | WaitKind::Timer => return unattended_wait(wait),
     };
 
     let mut text = format!("{} {state}", styled(BOLD, &wait.step));
@@ -232,7 +289,23 @@ pub(crate) fn question(wait: &Wait) -> String {
     if let Some(expires_at) = wait.expires_at {
         text += &format!(" until {}", timestamp(expires_at));
     }
-    format!("{text}: {}", escape_controls(&wait.message))
+    let message = escape_controls(&wait.message);
+    format!("{text}: {message}{}", review::details(wait))
+}
+
+/// Renders a wait for an event, or a sleep.
+fn unattended_wait(wait: &Wait) -> String {
+    let mut text = styled(BOLD, &wait.step);
+    if let (Some(name), Some(key)) = (&wait.event, &wait.key) {
+        let key = brief_text(key);
+        text += &format!(" waits for the event `{name}` with the key `{key}`");
+    } else {
+        text += " sleeps";
+    }
+    if let Some(expires_at) = wait.expires_at {
+        text += &format!(" until {}", timestamp(expires_at));
+    }
+    text + "."
 }
 
 /// Renders `stipule runs show`.

@@ -27,7 +27,7 @@ pub(super) fn status_style(status: Status) -> Style {
     match status {
         Status::Succeeded => GREEN,
         Status::Failed | Status::Cancelled => RED,
-        Status::Running | Status::Waiting | Status::Interrupted => YELLOW,
+        Status::Queued | Status::Running | Status::Waiting | Status::Interrupted => YELLOW,
         Status::Pending | Status::Skipped => DIM,
     }
 }
@@ -37,7 +37,7 @@ pub(super) fn status_mark(status: Status) -> String {
     let symbol = match status {
         Status::Succeeded => '✓',
         Status::Failed | Status::Cancelled => '✗',
-        Status::Running | Status::Waiting | Status::Interrupted => '…',
+        Status::Queued | Status::Running | Status::Waiting | Status::Interrupted => '…',
         Status::Pending | Status::Skipped => '-',
     };
     styled(status_style(status), symbol)

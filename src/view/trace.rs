@@ -162,6 +162,8 @@ fn label(span: &Span) -> String {
         SpanWork::Wait { reason } => match reason {
             WaitKind::Approval => "wait for approval".to_owned(),
             WaitKind::InDoubt => "in doubt".to_owned(),
+            WaitKind::Event => "wait for an event".to_owned(),
+            WaitKind::Timer => "sleep".to_owned(),
         },
     }
 }

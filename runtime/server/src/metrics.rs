@@ -12,6 +12,7 @@ use prometheus_client::registry::{Metric, Registry};
 use stipule_engine::Progress;
 use stipule_engine::event::Fact;
 use stipule_engine::record::Run;
+use stipule_service::SentEvent;
 
 type Label = (&'static str, String);
 type Labelled<const LABELS: usize, M> = Family<[Label; LABELS], M>;
@@ -22,6 +23,8 @@ pub(crate) struct Metrics {
     request_seconds: Labelled<1, Histogram>,
     runs: Labelled<2, Counter>,
     run_seconds: Labelled<1, Histogram>,
+    queued_runs: Labelled<1, Counter>,
+    events: Labelled<1, Counter>,
     model_calls: Labelled<1, Counter>,
     tokens: Labelled<1, Counter>,
     cost_usd: Counter<f64, AtomicU64>,
@@ -48,6 +51,16 @@ impl Metrics {
                 "Runs that this process ran until they ended or began to wait",
             ),
             run_seconds: register_seconds(all, "run_seconds", "Time from a run's start to its end"),
+            queued_runs: register(
+                all,
+                "runs_queued",
+                "New runs that had to wait for their turn",
+            ),
+            events: register(
+                all,
+                "events",
+                "Events sent to this server's API, by outcome",
+            ),
             model_calls: register(all, "model_calls", "Model turns requested, by model"),
             tokens: register(all, "tokens", "Tokens, by direction"),
             cost_usd: register(
@@ -95,6 +108,27 @@ impl Metrics {
             let seconds = end.since(run.started_at).as_secs_f64();
             self.run_seconds.get_or_create(&[workflow]).observe(seconds);
         }
+    }
+
+    /// Counts a run that was admitted without a turn.
+    pub(crate) fn record_queued(&self, workflow: &str) {
+        self.queued_runs
+            .get_or_create(&[label("workflow", workflow)])
+            .inc();
+    }
+
+    /// Counts an event. Its name is no label, since a caller chooses that.
+    pub(crate) fn record_event(&self, event: &SentEvent) {
+        let outcome = if event.is_repeat {
+            "repeat"
+        } else if event.woken.is_empty() {
+            "unmatched"
+        } else {
+            "matched"
+        };
+        self.events
+            .get_or_create(&[label("outcome", outcome)])
+            .inc();
     }
 
     /// Counts the turns, tokens and cost in each commit.

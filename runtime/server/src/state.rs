@@ -65,7 +65,7 @@ impl ServerState {
             tokens,
             problem: None,
         };
-        let tasks = RunTasks::new(&live, &metrics, options.max_runs);
+        let tasks = RunTasks::new(&live, &metrics, options.max_runs, exposure);
         let state = Self {
             cancellations: Cancellations::new(&live, &tasks),
             served: watch::Sender::new(Arc::new(served)),

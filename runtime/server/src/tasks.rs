@@ -4,17 +4,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use stipule_engine::Stop;
 use stipule_engine::record::Run;
-use stipule_service::{Accepted, Services};
+use stipule_engine::{Stop, Timestamp};
+use stipule_service::{Accepted, RunWaiter, Services, Waited, first_deadline};
 use stipule_workspace::Result;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::access::Exposure;
 use crate::error::ApiError;
 use crate::metrics::Metrics;
+
+/// A deadline that is this near gets a timer of its own. Later ones are found by polling the store,
+/// which is up to half a second late.
+const NEAR_DEADLINE: Duration = Duration::from_secs(10);
 
 /// The tasks that drive runs. It counts them, limits them, and waits for them at a shutdown.
 #[derive(Clone)]
@@ -27,6 +32,10 @@ struct Shared {
     active: AtomicUsize,
     tracker: TaskTracker,
     closing: CancellationToken,
+    /// Whether this process takes on due runs unasked.
+    recovers_runs: bool,
+    /// Says that this process knows of a run that is due now.
+    run_due: Notify,
 }
 
 /// Counts one run as under way, for as long as it is kept.
@@ -47,12 +56,17 @@ impl Drop for Slot {
 pub(crate) enum RespondWhen {
     /// As soon as the change is stored.
     Accepted,
-    /// Once the run ends or waits.
+    /// Once the run ends, or waits for something that may take long.
     AtRest,
 }
 
 impl RunTasks {
-    pub(crate) fn new(services: &Services, metrics: &Arc<Metrics>, max_runs: usize) -> Self {
+    pub(crate) fn new(
+        services: &Services,
+        metrics: &Arc<Metrics>,
+        max_runs: usize,
+        exposure: Exposure,
+    ) -> Self {
         Self(Arc::new(Shared {
             services: services.clone(),
             metrics: Arc::clone(metrics),
@@ -60,6 +74,8 @@ impl RunTasks {
             active: AtomicUsize::new(0),
             tracker: TaskTracker::new(),
             closing: CancellationToken::new(),
+            recovers_runs: exposure != Exposure::Stdio,
+            run_due: Notify::new(),
         }))
     }
 
@@ -137,11 +153,49 @@ impl RunTasks {
     }
 
     /// Drives a run until it ends or waits, if this process is its driver.
-    pub(crate) async fn drive_if_here(&self, accepted: Accepted) {
+    pub(crate) async fn drive_if_here(&self, mut accepted: Accepted) {
+        self.count_if_queued(&mut accepted).await;
         if accepted.is_driven_here() {
             // A failure has been reported, and nobody else waits for the result.
             _ = self.drive(accepted).await;
         }
+    }
+
+    /// Drives a run whose driver this process is, until it ends or waits.
+    pub(crate) async fn drive(&self, accepted: Accepted) -> Result<Run> {
+        let result = accepted.drive().await;
+        match &result {
+            Ok(run) => {
+                self.0.metrics.record_run(run);
+                self.on_rest(run);
+            }
+            Err(error) => self.0.services.notifier().warn(error.message()),
+        }
+        result
+    }
+
+    /// Sees to it that what a run's end or next deadline makes due is taken at that moment.
+    pub(crate) fn on_rest(&self, run: &Run) {
+        if run.status.has_ended() && run.concurrency.is_some() {
+            self.0.run_due.notify_one();
+        }
+
+        let Some(deadline) = first_deadline(run) else {
+            return;
+        };
+        let time_left = deadline.since(Timestamp::now());
+        if time_left <= NEAR_DEADLINE {
+            let shared = Arc::clone(&self.0);
+            tokio::spawn(async move {
+                tokio::time::sleep(time_left).await;
+                shared.run_due.notify_one();
+            });
+        }
+    }
+
+    /// Returns once this process knows of a run that is due now.
+    pub(crate) async fn run_due(&self) {
+        self.0.run_due.notified().await;
     }
 
     /// Refuses new runs, and waits at most `limit` for the others. The rest are left interrupted.
@@ -186,25 +240,71 @@ impl RunTasks {
             return self.drive_if_here(accepted).await;
         }
 
+        self.count_if_queued(&mut accepted).await;
+        if let Some(run) = self.bring_to_rest(accepted, &mut sender).await.transpose() {
+            send_response(slot, sender, run);
+        }
+    }
+
+    /// Stays with a run through its short sleeps and until its turn. Returns nothing if the caller
+    /// has gone, and the run needs this task no longer.
+    async fn bring_to_rest(
+        &self,
+        mut accepted: Accepted,
+        caller: &mut oneshot::Sender<Result<Run>>,
+    ) -> Result<Option<Run>> {
+        let waiter = accepted.take_waiter();
+        let Some(mut run) = self.drive_or_watch(accepted, caller).await? else {
+            return Ok(None);
+        };
+        let Some(waiter) = waiter else {
+            return Ok(Some(run));
+        };
+
+        while RunWaiter::may_go_on_soon(&run) {
+            let waited = tokio::select! {
+                waited = waiter.wait(&run.id) => waited?,
+                () = caller.closed(), if self.0.recovers_runs => return Ok(None),
+                () = self.closing().cancelled() => {
+                    return Ok(Some(self.0.services.history().run(&run.id).await?));
+                }
+            };
+            if let Waited::AtRest(run) = waited {
+                return Ok(Some(*run));
+            }
+
+            if let Some(accepted) = waiter.pick_up(&run.id).await? {
+                let Some(driven) = self.drive_or_watch(accepted, caller).await? else {
+                    return Ok(None);
+                };
+                run = driven;
+            }
+        }
+        Ok(Some(run))
+    }
+
+    async fn drive_or_watch(
+        &self,
+        accepted: Accepted,
+        caller: &mut oneshot::Sender<Result<Run>>,
+    ) -> Result<Option<Run>> {
         if accepted.is_driven_here() {
-            let run = self.drive(accepted).await;
-            return send_response(slot, sender, run);
+            return self.drive(accepted).await.map(Some);
         }
 
         // Another process drives the run, so there is no need to watch it once the caller has gone.
         tokio::select! {
-            run = accepted.finish() => send_response(slot, sender, run),
-            () = sender.closed() => {}
+            run = accepted.drive() => run.map(Some),
+            () = caller.closed() => Ok(None),
         }
     }
 
-    async fn drive(&self, accepted: Accepted) -> Result<Run> {
-        let result = accepted.finish().await;
-        match &result {
-            Ok(run) => self.0.metrics.record_run(run),
-            Err(error) => self.0.services.notifier().warn(error.message()),
+    async fn count_if_queued(&self, accepted: &mut Accepted) {
+        if accepted.is_queued()
+            && let Ok(run) = accepted.run().await
+        {
+            self.0.metrics.record_queued(&run.workflow);
         }
-        result
     }
 }
 

@@ -10,12 +10,16 @@ use stipule_engine::record::Run;
 use stipule_engine::{RunId, Status, Stop, Timestamp};
 use stipule_source::FileTimes;
 use stipule_workspace::{Error, ErrorKind, Result, Workspace};
+use tokio::sync::Notify;
 
 use crate::blocking::blocking;
+use crate::events::expiry::expire_old_records;
+use crate::notices::NoticeSender;
 use crate::runs::claim_backoff::ClaimBackoff;
 use crate::runs::control::Runs;
 use crate::runs::follower::has_driver;
 use crate::runs::recovery::DueRuns;
+use crate::runs::waiter::first_deadline;
 use crate::services::Services;
 
 /// How often `stipule.yaml` is looked at.
@@ -61,9 +65,12 @@ pub async fn run_worker(
     };
 
     let settings_times = Arc::default();
+    let workspace = load_settings(services, &settings_times).await?;
     let worker = Arc::new(Worker {
-        runs: RwLock::new(load_settings(services, &settings_times).await?),
+        runs: RwLock::new(services.frozen_on(&workspace).local_runs()),
+        notices: services.notices().sender(&workspace, None),
         services: services.clone(),
+        turn_freed: Notify::new(),
     });
     let cluster_runs = services.runs().await?;
     services.backend().check_reachable().await?;
@@ -85,7 +92,8 @@ pub async fn run_worker(
         tokio::select! {
             () = shutdown.clone() => services.notifier().note("draining"),
             () = worker.follow_settings(settings_times) => {}
-            () = hand_over_due_runs(services, &cluster_runs) => {}
+            () = hand_over_due_runs(services, &cluster_runs, &worker.turn_freed) => {}
+            () = expire_old_records(services) => {}
         }
         tokio::time::sleep(options.drain).await;
         services.stop().request();
@@ -95,6 +103,7 @@ pub async fn run_worker(
     tokio::select! {
         result = work => result,
         () = upkeep_then_drain => Ok(()),
+        () = worker.notices.run() => Ok(()),
     }
 }
 
@@ -102,6 +111,9 @@ struct Worker {
     services: Services,
     /// They are driven under the last `stipule.yaml` that had no mistakes.
     runs: RwLock<Runs>,
+    notices: NoticeSender,
+    /// Says that a run has ended here which may have had others queued behind it.
+    turn_freed: Notify,
 }
 
 impl Worker {
@@ -119,7 +131,11 @@ impl Worker {
 
             times = Arc::default();
             match load_settings(&self.services, &times).await {
-                Ok(runs) => *self.runs.write().unwrap_or_else(PoisonError::into_inner) = runs,
+                Ok(workspace) => {
+                    let runs = self.services.frozen_on(&workspace).local_runs();
+                    *self.runs.write().unwrap_or_else(PoisonError::into_inner) = runs;
+                    self.notices.configure(&workspace);
+                }
                 Err(error) => self.services.notifier().warn(&format!(
                     "`stipule.yaml` has errors, so its last valid version is still used:\n{error}"
                 )),
@@ -154,9 +170,16 @@ impl Worker {
             if summary.status.has_ended() && !has_messages {
                 return Ok(None);
             }
+            if summary.status == Status::Queued && !has_messages {
+                let place = history.queue_place(id).await?;
+                if place.is_some_and(|place| !place.has_turn) {
+                    return Ok(None);
+                }
+            }
             if summary.status == Status::Waiting && !has_messages {
-                let time_left = time_to_deadline(&history.run(id).await?);
-                if time_left != Some(Duration::ZERO) {
+                let run = history.run(id).await?;
+                let time_left = time_to_deadline(&run);
+                if run.status == Status::Waiting && time_left != Some(Duration::ZERO) {
                     return Ok(time_left);
                 }
             }
@@ -173,7 +196,10 @@ impl Worker {
 
             // The run's own commits would keep the subscription busy.
             drop(changes);
-            let run = accepted.finish().await?;
+            let run = accepted.drive().await?;
+            if run.status.has_ended() && run.concurrency.is_some() {
+                self.turn_freed.notify_one();
+            }
             if run.status == Status::Interrupted {
                 return Ok(Some(Duration::ZERO));
             }
@@ -209,8 +235,8 @@ impl RunWorker for Worker {
     }
 }
 
-/// Reads `stipule.yaml`, noting its time in `times`, and returns the runs that are driven under it.
-async fn load_settings(services: &Services, times: &Arc<FileTimes>) -> Result<Runs> {
+/// Reads `stipule.yaml`, and notes its time in `times`.
+async fn load_settings(services: &Services, times: &Arc<FileTimes>) -> Result<Workspace> {
     let dir = services.dir().tracking(times);
     let services = services.clone();
     blocking(move || {
@@ -220,18 +246,22 @@ async fn load_settings(services: &Services, times: &Arc<FileTimes>) -> Result<Ru
                 .notifier()
                 .warn(&format!("{error}, so runs that use it will wait"));
         }
-        Ok(services.frozen_on(&workspace).local_runs())
+        Ok(workspace)
     })
     .await
 }
 
-/// Tells Temporal of the runs whose starters died before they could. It never returns.
-async fn hand_over_due_runs(services: &Services, runs: &Runs) {
+/// Tells Temporal of the runs whose turn has come, and of those whose starters or wakers died
+/// before they could tell it. It never returns.
+async fn hand_over_due_runs(services: &Services, runs: &Runs, turn_freed: &Notify) {
     let mut due_runs = services.due_runs().await;
     loop {
         let result = hand_over_once(&mut due_runs, runs).await;
         due_runs.report(result.err().as_ref());
-        due_runs.changed().await;
+        tokio::select! {
+            () = due_runs.changed() => {}
+            () = turn_freed.notified() => {}
+        }
     }
 }
 
@@ -247,10 +277,5 @@ async fn hand_over_once(due_runs: &mut DueRuns, runs: &Runs) -> Result<()> {
 }
 
 fn time_to_deadline(run: &Run) -> Option<Duration> {
-    let deadline = run
-        .waiting
-        .iter()
-        .filter_map(|wait| wait.expires_at)
-        .min()?;
-    Some(deadline.since(Timestamp::now()))
+    Some(first_deadline(run)?.since(Timestamp::now()))
 }

@@ -27,7 +27,7 @@ pub(super) const MAX_PAGE_SIZE: usize = 1000;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct WaitQuery {
-    /// Delays the response until the run ends or waits for a person.
+    /// Delays the response until the run ends, or waits for a person, an event or a long sleep.
     #[serde(default)]
     pub wait: bool,
 }
@@ -67,12 +67,11 @@ impl IntoResponse for RunResponse {
 
 impl Reply for RunResponse {
     fn describe(schemas: &mut SchemaGenerator) -> Value {
-        let at_rest =
-            "The run has succeeded, failed or been cancelled, or is waiting for a person.";
+        let at_rest = "The run has succeeded, failed or been cancelled, or is waiting.";
         json!({
             "200": describe_response::<RunView>(at_rest, schemas),
             "202": describe_response::<RunView>(
-                "The run is stored, and continues in the background.", schemas),
+                "The run is stored, and is queued or continues in the background.", schemas),
         })
     }
 }

@@ -16,6 +16,7 @@ use super::request::ApiRequest;
 use super::responses::{MAX_PAGE_SIZE, Page, RunResponse, WaitQuery, page_of_runs};
 use crate::error::ApiError;
 use crate::run_view::RunView;
+use crate::tasks::RespondWhen;
 use crate::trace::calling_span;
 
 #[derive(Deserialize, JsonSchema)]
@@ -96,8 +97,11 @@ async fn find_repeated(
         return Ok(None);
     }
 
-    if request.query.wait {
-        return Ok(Some(earlier.finish().await?));
+    if request.query.wait && !run.status.has_ended() {
+        let tasks = &request.state.tasks;
+        let slot = tasks.slot_for_stored_run()?;
+        let run = tasks.start(slot, async { Ok(earlier) }, RespondWhen::AtRest);
+        return Ok(Some(run.await?));
     }
     Ok(Some(run))
 }
@@ -125,6 +129,7 @@ pub(super) async fn cancel(request: ApiRequest) -> Result<Json<RunView>, ApiErro
     let cancel = async move { runs.cancel(&id, &caller).await };
 
     let run = request.state.tasks.run_detached(cancel).await?;
+    request.state.tasks.on_rest(&run);
     Ok(Json(RunView::new(run, &request.identity)))
 }
 

@@ -12,7 +12,7 @@ use serde_json::Value;
 use stipule_engine::record::Run;
 use stipule_engine::trace::TraceParent;
 use stipule_engine::{RunId, Status, Timestamp};
-use stipule_service::{Memos, ServedWorkflow, Services};
+use stipule_service::{Memos, RunWaiter, ServedWorkflow, Services, first_deadline};
 use stipule_workspace::Result;
 
 use super::cancellations::ClientRequest;
@@ -161,10 +161,26 @@ impl<'a> ToolCall<'a> {
             .await
     }
 
-    async fn join(&self, run: RunId) -> Result<Run> {
+    async fn join(&self, run: RunId) -> Result<Run, ApiError> {
         self.run.get_or_init(|| run.clone());
         repeats::expect_answer(&self.memos, &run, &self.request).await?;
-        self.services.history().run(&run).await
+
+        // With no server, nobody else has taken a run that an event has woken.
+        if self.services.history().has_messages(&run).await? {
+            self.take_over(&run).await?;
+        }
+        let run = self.services.history().run(&run).await?;
+        let run = self.bring_to_rest(run).await?;
+        if !RunWaiter::may_go_on_soon(&run) {
+            return Ok(run);
+        }
+
+        let tasks = &self.session.state.tasks;
+        let accepted = self.services.runs().await?.follow(&run.id);
+        let slot = tasks.slot_for_stored_run()?;
+        tasks
+            .start(slot, async { Ok(accepted) }, RespondWhen::AtRest)
+            .await
     }
 
     /// Returns the run once it ends or waits, or as it stands when this process shuts down.
@@ -205,7 +221,8 @@ impl<'a> ToolCall<'a> {
         let id = run.clone();
         let drive = async move {
             let _slot = slot;
-            pick_up_and_drive(&state, &id).await
+            pick_up_and_drive(&state, &id).await?;
+            Ok(())
         };
 
         tasks.run_detached(drive).await.map_err(|error| {
@@ -247,10 +264,11 @@ impl<'a> ToolCall<'a> {
     }
 }
 
-/// A run that has waited past a `timeout` is not at rest: it needs a driver, which fails that wait.
+/// A run that has waited past a deadline is not at rest: it needs a driver, which ends that wait.
 fn is_at_rest(run: &Run) -> bool {
-    let now = Timestamp::now();
-    let mut deadlines = run.waiting.iter().filter_map(|wait| wait.expires_at);
-    let is_overdue = deadlines.any(|deadline| deadline <= now);
-    run.status.has_ended() || (run.status == Status::Waiting && !is_overdue)
+    match run.status {
+        Status::Waiting => first_deadline(run).is_none_or(|deadline| deadline > Timestamp::now()),
+        Status::Queued => true,
+        status => status.has_ended(),
+    }
 }

@@ -2,8 +2,8 @@
 
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::json;
-use stipule_engine::Status;
 use stipule_engine::record::Run;
+use stipule_engine::{Status, WaitKind};
 use stipule_source::json;
 
 use super::LOOKUP_TOOL;
@@ -17,7 +17,7 @@ pub(super) fn of_run(run: Run, caller: &Identity) -> CallToolResult {
         Status::Succeeded => {
             CallToolResult::success(vec![ContentBlock::text(json::to_text(&run.output))])
         }
-        Status::Waiting => waiting(run, caller),
+        Status::Waiting | Status::Queued => waiting(run, caller),
         Status::Failed => error(describe_failure(&run)),
         Status::Cancelled => error(format!("Run {} was cancelled.", run.id)),
         _ => error(format!(
@@ -35,10 +35,10 @@ pub(super) fn error(text: String) -> CallToolResult {
 }
 
 fn waiting(run: Run, caller: &Identity) -> CallToolResult {
+    let reason = describe_wait(&run);
     let message = format!(
-        "The run is not done: it waits for a person, and only a person can answer it. To check its \
-         status later, call `{LOOKUP_TOOL}` with the run's id. An identical call of this tool \
-         joins this run instead of starting a new one."
+        "The run is not done: {reason}. To check its status later, call `{LOOKUP_TOOL}` with the \
+         run's id. An identical call of this tool joins this run instead of starting a new one."
     );
     let view = json!(RunView::new(run, caller));
     CallToolResult::structured(json!({
@@ -47,6 +47,19 @@ fn waiting(run: Run, caller: &Identity) -> CallToolResult {
         "waiting": view["waiting"],
         "message": message,
     }))
+}
+
+fn describe_wait(run: &Run) -> &'static str {
+    let waits_for = |kind| run.waiting.iter().any(|wait| wait.kind == kind);
+    if run.status == Status::Queued {
+        "it waits for an earlier run to end"
+    } else if waits_for(WaitKind::Approval) || waits_for(WaitKind::InDoubt) {
+        "it waits for a person, and only a person can answer it"
+    } else if waits_for(WaitKind::Event) {
+        "it waits for an event from another system"
+    } else {
+        "it sleeps until a set time"
+    }
 }
 
 fn describe_failure(run: &Run) -> String {

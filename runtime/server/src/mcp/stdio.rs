@@ -16,7 +16,7 @@ use crate::access::Exposure;
 use crate::access::tokens::{Identity, random_token};
 use crate::options::Options;
 use crate::state::ServerState;
-use crate::upkeep;
+use crate::{notices, upkeep};
 
 /// Offers the workflows as MCP tools over standard input and output, until that is closed or until
 /// `shutdown`. With `working_copy`, it takes the skills on disk even where a version is published.
@@ -31,6 +31,7 @@ pub async fn serve_mcp(
     };
     let (state, fingerprint) = ServerState::open(project.into(), options, Exposure::Stdio).await?;
     tokio::spawn(upkeep::reload_on_change(Arc::clone(&state), fingerprint));
+    let sender = tokio::spawn(notices::send_notices(Arc::clone(&state), None));
 
     let identity = Identity {
         principal: current_user(),
@@ -49,6 +50,7 @@ pub async fn serve_mcp(
     };
 
     state.tasks.drain(state.options.drain).await;
+    sender.abort();
     result
 }
 

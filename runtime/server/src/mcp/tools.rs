@@ -95,9 +95,13 @@ fn output_schema(plan: &Plan) -> Option<Value> {
 
     // A client validates all structured content against this schema, and so also a result that
     // says that the run waits.
+    let mut status = json!({"const": "waiting"});
+    if plan.concurrency.is_some() {
+        status = json!({"enum": ["waiting", "queued"]});
+    }
     let waiting = json!({
         "required": ["id", "status", "waiting"],
-        "properties": {"status": {"const": "waiting"}},
+        "properties": {"status": status},
     });
     let output = nestable(schema.document().clone(), plan, "output");
     Some(json!({"type": "object", "anyOf": [output, waiting]}))
@@ -132,9 +136,16 @@ pub(super) fn is_read_only(plan: &Plan) -> bool {
 
 /// Any call can wait, since policy may ask for approval and a write may end in doubt.
 fn can_wait(plan: &Plan) -> bool {
+    if plan.concurrency.is_some() {
+        return true;
+    }
     all_steps(plan).iter().any(|step| {
         let makes_calls = step.action.grants().next().is_some();
-        makes_calls || matches!(step.action, Action::Approval(_))
+        makes_calls
+            || matches!(
+                step.action,
+                Action::Approval(_) | Action::Wait(_) | Action::Sleep(_)
+            )
     })
 }
 

@@ -37,6 +37,8 @@ const DECISION_FIELDS: &[&str] = &[
     "principal",
     "user",
     "input",
+    "show",
+    "proposed",
     "output",
     "error",
     "cached",

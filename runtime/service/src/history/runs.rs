@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 use stipule_engine::event::{self, Event};
 use stipule_engine::record::{Run, Span, Timeline};
-use stipule_engine::store::{Pruned, Query, RunScope, StoreError, Summary, Topic};
+use stipule_engine::store::{Pruned, Query, QueuePlace, RunScope, StoreError, Summary, Topic};
 use stipule_engine::{RunId, Status, Timestamp};
 use stipule_plan::Outline;
 use stipule_plan::expression::Expression;
@@ -39,6 +39,7 @@ const RUN_FIELDS: &[&str] = &[
     "error",
     "steps",
     "waiting",
+    "concurrency",
     "usage",
     "usage_by_step",
     "language_skills_prompt",
@@ -99,7 +100,7 @@ impl History {
         }
     }
 
-    /// Returns a run. Each of its waits names those who may answer it now.
+    /// Returns a run. Each of its waits for a person names those who may answer it now.
     pub async fn run(&self, id: &RunId) -> Result<Run> {
         self.run_with(id, &mut self.approvers()).await
     }
@@ -117,6 +118,26 @@ impl History {
     /// Returns a run's status, without reading its log.
     pub async fn status(&self, id: &RunId) -> Result<Status> {
         Ok(self.summary(id).await?.status)
+    }
+
+    /// Returns where a run stands in the queue of its `concurrency` key, if it is in one.
+    pub async fn queue_place(&self, id: &RunId) -> Result<Option<QueuePlace>> {
+        Ok(self.backend.store().await?.queue_place(id).await?)
+    }
+
+    /// Returns the oldest queued run of a workflow whose turn has come, and which nobody has taken.
+    pub async fn first_with_turn(&self, workflow: &str) -> Result<Option<RunId>> {
+        let store = self.backend.store().await?;
+        let due = store.due(Timestamp::now()).await?;
+        for id in due.iter().take(PAGE_SIZE as usize) {
+            if let Some(run) = store.summary(id).await?
+                && run.status == Status::Queued
+                && run.workflow == workflow
+            {
+                return Ok(Some(run.id));
+            }
+        }
+        Ok(None)
     }
 
     /// Calls `visit` with each run that `filter` admits, newest first, until it breaks.
@@ -200,6 +221,11 @@ impl History {
         summary.ok_or_else(|| no_such_run(&id.0))
     }
 
+    /// Returns whether a run has an answer, an event or another message that it has yet to read.
+    pub async fn has_messages(&self, id: &RunId) -> Result<bool> {
+        Ok(!self.backend.store().await?.inbox(id).await?.is_empty())
+    }
+
     pub(crate) fn approvers(&self) -> ApproverLookup<'_> {
         ApproverLookup::new(&self.backend, &self.approver_sources)
     }
@@ -210,7 +236,9 @@ impl History {
 
         let mut run = Run::from_state(&state, status);
         for wait in &mut run.waiting {
-            wait.approval = approvers.of_wait(&state, wait).await?;
+            if wait.kind.is_for_person() {
+                wait.approval = approvers.of_wait(&state, wait).await?;
+            }
         }
         Ok(run)
     }

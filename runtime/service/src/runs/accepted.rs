@@ -7,6 +7,7 @@ use stipule_engine::{ActiveRun, RunId};
 use stipule_workspace::{Error, Result};
 
 use super::follower::RunFollower;
+use super::waiter::RunWaiter;
 
 /// A run that is stored, and so survives a crash.
 ///
@@ -17,6 +18,10 @@ pub struct Accepted {
     location: Location,
     /// Why the answer that led here did not count. The run must be driven all the same.
     refusal: Option<Error>,
+    /// What stays with the run through a short sleep, or until its turn.
+    waiter: Option<Box<RunWaiter>>,
+    /// Whether the run was admitted without a turn.
+    is_queued: bool,
 }
 
 enum Location {
@@ -32,6 +37,8 @@ impl Accepted {
         Self {
             location: Location::Here(run),
             refusal: None,
+            waiter: None,
+            is_queued: false,
         }
     }
 
@@ -42,7 +49,21 @@ impl Accepted {
                 follower: Arc::clone(follower),
             },
             refusal: None,
+            waiter: None,
+            is_queued: false,
         }
+    }
+
+    pub(crate) fn queued(run: &RunId, follower: &Arc<RunFollower>) -> Self {
+        Self {
+            is_queued: true,
+            ..Self::elsewhere(run, follower)
+        }
+    }
+
+    pub(crate) fn with_waiter(mut self, waiter: RunWaiter) -> Self {
+        self.waiter = Some(Box::new(waiter));
+        self
     }
 
     /// Returns the run's id.
@@ -53,7 +74,12 @@ impl Accepted {
         }
     }
 
-    /// Returns whether this process is the run's driver. If not, `finish` only watches it.
+    /// Returns whether the run is new, and has to wait for its turn.
+    pub fn is_queued(&self) -> bool {
+        self.is_queued
+    }
+
+    /// Returns whether this process is the run's driver now.
     pub fn is_driven_here(&self) -> bool {
         matches!(self.location, Location::Here(_))
     }
@@ -70,7 +96,30 @@ impl Accepted {
     }
 
     /// Returns the run once it ends, waits or is stopped.
-    pub async fn finish(self) -> Result<Run> {
+    ///
+    /// It sits out each sleep of up to a minute. It also waits for the run's turn, for as long as
+    /// the runs ahead of it are being driven.
+    pub async fn finish(mut self) -> Result<Run> {
+        let waiter = self.take_waiter();
+        let run = self.drive().await?;
+        match waiter {
+            Some(waiter) if RunWaiter::may_go_on_soon(&run) => {
+                Box::pin(waiter.see_through(&run.id)).await
+            }
+            _ => Ok(run),
+        }
+    }
+
+    /// Removes the waiter that [`finish`](Self::finish) would use, for a caller that must be able
+    /// to stop waiting without interrupting the run.
+    #[doc(hidden)]
+    pub fn take_waiter(&mut self) -> Option<Box<RunWaiter>> {
+        self.waiter.take()
+    }
+
+    /// Returns the run once its driver lets go of it, however soon it may go on.
+    #[doc(hidden)]
+    pub async fn drive(self) -> Result<Run> {
         let run = match self.location {
             Location::Here(run) => run.finish().await?,
             Location::Elsewhere { run, follower } => {

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use stipule_contracts::Digest;
 use stipule_engine::Status;
 use stipule_engine::record::Run;
+use stipule_engine::store::StoreError;
 use stipule_source::json;
 use stipule_tables::{Layout, ReadOptions, TableError, Unit};
 use stipule_workspace::{Error, Result};
@@ -62,6 +63,8 @@ pub struct Batch<'a> {
     pub bad_lines: Vec<String>,
     /// Whether those are lines, rows or items.
     pub bad_unit: Unit,
+    /// The same for the lines that are run.
+    unit: Unit,
     /// The other parts of a table that are left out, such as its extra columns, in words.
     pub notes: Vec<String>,
 }
@@ -72,6 +75,14 @@ pub struct BatchRun {
     pub number: u64,
     /// The run as it ended, or as it waits.
     pub run: Run,
+}
+
+/// How a batch has ended.
+pub struct BatchEnd {
+    /// The limit that has stopped it early, in words.
+    pub limit_reached: Option<String>,
+    /// How many lines have no run, because their `concurrency` key was busy.
+    pub refused: u64,
 }
 
 impl<'a> Batch<'a> {
@@ -111,11 +122,13 @@ impl<'a> Batch<'a> {
         let mut spool = BufWriter::new(SpooledTempFile::new(MAX_SPOOL_BYTES_IN_MEMORY));
         let mut spooled = Ok(());
         let mut lines = 0;
+        let mut unit = Unit::Line;
         let notes = stipule_tables::read(reader, read_options, |record| {
             match record.value.map_err(Error::invalid_input).and_then(check) {
                 Ok(input) => {
                     spooled = write_line(&mut spool, record.number, &input);
                     lines += 1;
+                    unit = record.unit;
                 }
                 Err(error) => problems.add(record.unit, record.number, error),
             }
@@ -150,17 +163,19 @@ impl<'a> Batch<'a> {
             lines,
             bad_lines,
             bad_unit,
+            unit,
             notes,
         })
     }
 
     /// Runs the batch, and calls `deliver` with its runs in the order of their lines, as many at
-    /// once as have ended. Returns the limit that stopped it early, in words, if one did.
-    pub async fn run(self, mut deliver: impl FnMut(Vec<BatchRun>)) -> Result<Option<String>> {
+    /// once as have ended.
+    pub async fn run(self, mut deliver: impl FnMut(Vec<BatchRun>)) -> Result<BatchEnd> {
         let concurrency = self.options.concurrency.max(1);
         let progress = BatchProgress {
             runner: self.runner,
             options: self.options,
+            unit: self.unit,
             slots: Semaphore::new(concurrency),
             totals: Mutex::default(),
             first_error: OnceLock::new(),
@@ -181,10 +196,14 @@ impl<'a> Batch<'a> {
             deliver(runs);
         }
 
-        match progress.first_error.get() {
-            Some(error) => Err(error.clone()),
-            None => Ok(progress.limit_reached()),
+        if let Some(error) = progress.first_error.get() {
+            return Err(error.clone());
         }
+        let refused = progress.totals().refused;
+        Ok(BatchEnd {
+            limit_reached: progress.limit_reached(),
+            refused,
+        })
     }
 }
 
@@ -244,6 +263,7 @@ impl LineKeys<'_> {
 struct BatchProgress<'a> {
     runner: &'a Runner,
     options: &'a BatchOptions,
+    unit: Unit,
     slots: Semaphore,
     totals: Mutex<Totals>,
     first_error: OnceLock<Error>,
@@ -253,10 +273,12 @@ struct BatchProgress<'a> {
 struct Totals {
     cost_usd: f64,
     failures: u64,
+    refused: u64,
 }
 
 impl BatchProgress<'_> {
-    /// Runs one line once a slot is free. Returns nothing if the batch has stopped by then.
+    /// Runs one line once a slot is free. Returns nothing if the batch has stopped by then, or if
+    /// the line is refused.
     async fn run_line(&self, line: io::Result<Line>) -> Option<BatchRun> {
         let _slot = self.slots.acquire().await;
         if self.should_stop() {
@@ -264,10 +286,13 @@ impl BatchProgress<'_> {
         }
 
         let result = match line {
-            Ok(Line { number, input, key }) => {
-                let run = self.runner.run_checked(input, key).await;
-                run.map(|run| BatchRun { number, run })
-            }
+            Ok(Line { number, input, key }) => match self.runner.run_checked(input, key).await {
+                Err(error) if is_busy(&error) => {
+                    self.refuse(number, &error);
+                    return None;
+                }
+                run => run.map(|run| BatchRun { number, run }),
+            },
             Err(error) => Err(Error::not_configured(format!(
                 "cannot read the temporary copy of the batch: {error}"
             ))),
@@ -282,6 +307,13 @@ impl BatchProgress<'_> {
                 None
             }
         }
+    }
+
+    /// Leaves out a line whose key is busy, which is no reason to stop the lines of other keys.
+    fn refuse(&self, number: u64, error: &Error) {
+        self.totals().refused += 1;
+        self.runner
+            .warn(&format!("{} {number} was refused: {error}", self.unit));
     }
 
     fn count(&self, run: &Run) {
@@ -318,4 +350,10 @@ impl BatchProgress<'_> {
     fn totals(&self) -> MutexGuard<'_, Totals> {
         self.totals.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Returns whether a run was refused under `when_busy: reject`.
+fn is_busy(error: &Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref());
+    matches!(cause, Some(StoreError::QueueBusy { .. }))
 }

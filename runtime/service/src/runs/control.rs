@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 use stipule_contracts::Digest;
+use stipule_engine::event::RunHeader;
 use stipule_engine::record::Run;
 use stipule_engine::store::{InboxRequest, Query};
 use stipule_engine::{RunId, Status};
@@ -11,7 +12,8 @@ use stipule_workspace::{Error, Result};
 
 use super::accepted::Accepted;
 use super::drivers::{Drivers, RunAdapters};
-use super::scheduler::Scheduler;
+use super::scheduler::{Delivery, Scheduler};
+use super::waiter::RunWaiter;
 use crate::caller::{Caller, current_user};
 use crate::files::service::Files;
 use crate::history::runs::History;
@@ -24,8 +26,9 @@ pub struct Runs {
 }
 
 impl Runs {
-    /// Carries on an interrupted run, or retries the failed steps of a failed one. Any other run is
-    /// returned as it is. `model` answers the remaining steps in place of every other.
+    /// Carries on a run that is interrupted or due, or retries the failed steps of a failed one.
+    /// Any other run is returned as it is. `model` answers the remaining steps in place of every
+    /// other.
     ///
     /// It returns as soon as the resumption is stored.
     pub async fn resume(&self, run: &RunId, model: Option<&str>) -> Result<Accepted> {
@@ -52,7 +55,7 @@ impl Runs {
     /// quicker, or if the run is handed to a worker.
     pub async fn pick_up(&self, run: &RunId) -> Result<Option<Accepted>> {
         tracing::debug!(%run, "picking up a run that is due");
-        self.scheduler.pick_up(run).await
+        self.scheduler.pick_up(run, None).await
     }
 
     /// Returns once a run is no longer running, or once this process is stopped.
@@ -100,12 +103,28 @@ impl Runs {
         }
 
         tracing::info!(%run, "resuming a run");
-        self.scheduler.resume(&state.header, model, shared).await
+        let accepted = self.scheduler.resume(&state.header, model, shared).await?;
+        Ok(accepted.map(|accepted| accepted.with_waiter(self.waiter())))
     }
 
-    /// Returns the handle of a run that this process does not drive.
-    pub(crate) fn follow(&self, run: &RunId) -> Accepted {
-        Accepted::elsewhere(run, self.scheduler.follower())
+    /// Returns once a run has read a request.
+    pub(crate) async fn deliver(
+        &self,
+        run: &RunHeader,
+        request: &InboxRequest,
+    ) -> Result<Delivery> {
+        let mut delivery = self.scheduler.deliver(run, request).await?;
+        delivery.accepted = delivery.accepted.with_waiter(self.waiter());
+        Ok(delivery)
+    }
+
+    /// Returns the handle of a run that this process does not drive now.
+    pub fn follow(&self, run: &RunId) -> Accepted {
+        Accepted::elsewhere(run, self.scheduler.follower()).with_waiter(self.waiter())
+    }
+
+    pub(crate) fn waiter(&self) -> RunWaiter {
+        RunWaiter::new(&self.scheduler)
     }
 
     pub(crate) fn history(&self) -> &History {

@@ -1,6 +1,6 @@
 //! Waiting for a run that another process drives.
 //!
-//! A run is *at rest* once it has ended, waits, or has lost its driver.
+//! A run is *at rest* once it has ended, waits, is queued, or has lost its driver.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::changes::{Changes, sleep_until_if_set};
 use crate::history::runs::History;
 
 /// If there is a worker with room, it has taken a run within this time.
-const USUAL_HANDOVER: Duration = Duration::from_secs(5);
+pub(super) const USUAL_HANDOVER: Duration = Duration::from_secs(5);
 
 /// Follows runs through the store.
 pub(crate) struct RunFollower {
@@ -57,10 +57,7 @@ impl RunFollower {
             tokio::select! {
                 () = self.next_change(&mut changes) => {}
                 () = sleep_until_if_set(explain_at) => {
-                    self.notifier.waiting_for(
-                        "a worker: either none is running (start one with `stipule worker`), all \
-                         are busy, or their logs show an error",
-                    );
+                    self.explain_missing_worker();
                     explain_at = None;
                     has_explained = true;
                 }
@@ -99,7 +96,15 @@ impl RunFollower {
         Ok(Observation::AtRest(Box::new(self.history.run(run).await?)))
     }
 
-    fn tolerate_outage(&self, run: &RunId, error: Error) -> Result<()> {
+    pub(super) fn explain_missing_worker(&self) {
+        self.notifier.waiting_for(
+            "a worker: either none is running (start one with `stipule worker`), all are busy, or \
+             their logs show an error",
+        );
+    }
+
+    /// Passes an error on, unless it says that the store cannot be reached for now.
+    pub(super) fn tolerate_outage(&self, run: &RunId, error: Error) -> Result<()> {
         if error.kind() != ErrorKind::Unavailable {
             return Err(error);
         }

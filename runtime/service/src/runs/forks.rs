@@ -104,12 +104,14 @@ impl Forks {
 
         let mut fork = template
             .with_version_choice(&choice)
-            .fork(&state, inheritance);
+            .fork(&state, inheritance)
+            .map_err(Error::invalid_input)?;
         fork.header.repeats_writes = options.repeat_writes;
         fork.header.traceparent = caller.traceparent();
 
         tracing::info!(%parent, fork = %fork.header.id, start = ?options.start, "forking a run");
-        self.runs.scheduler.start_fork(fork, bound.clone()).await
+        let accepted = self.runs.scheduler.start_fork(fork, bound.clone()).await?;
+        Ok(accepted.with_waiter(self.runs.waiter().with_plan(bound)))
     }
 
     /// Binds the parent's graph for a new run, which proves it in full.

@@ -19,3 +19,5 @@ pub(crate) mod recovery;
 mod refresh;
 pub(crate) mod runner;
 pub(crate) mod scheduler;
+mod turns;
+pub(crate) mod waiter;

@@ -13,13 +13,16 @@ use crate::changes::Changes;
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
 
+/// A run that is not due again this soon after its backoff has passed did not stay due.
+const BACKOFF_MEMORY: Duration = Duration::from_secs(5);
+
 /// Whoever makes a run due, by answering it, usually takes it over within this time.
 const HEAD_START: Duration = Duration::from_millis(100);
 
 /// Finds the runs that are due.
 ///
-/// A run is due if nobody drives it, and it is interrupted, has a message in its inbox, or has
-/// waited past a deadline.
+/// A run is due if nobody drives it, and it is interrupted, has a message in its inbox, has waited
+/// past a deadline, or has got its turn.
 pub struct DueRuns {
     backend: Backend,
     notifier: Notifier,
@@ -54,13 +57,19 @@ impl DueRuns {
         let mut due = store.due(Timestamp::now()).await?;
 
         self.backoffs
-            .retain(|_, backoff| backoff.since.elapsed() < 2 * MAX_BACKOFF);
+            .retain(|_, backoff| backoff.since.elapsed() < backoff.length + BACKOFF_MEMORY);
         due.retain(|run| self.backoffs.get(run).is_none_or(Backoff::has_passed));
         due.truncate(limit);
         for run in &due {
             self.back_off(run);
         }
         Ok(due)
+    }
+
+    /// Takes note that a run has been driven to rest, so that it is returned at once when it is
+    /// next due.
+    pub fn settle(&mut self, run: &RunId) {
+        self.backoffs.remove(run);
     }
 
     /// Returns once a run may be due. While any run stays due, it returns about twice a second.

@@ -14,7 +14,8 @@ use super::accepted::Accepted;
 use super::claim_backoff::ClaimBackoff;
 use super::control::{Runs, stored_key};
 use super::refresh::PlanRefresher;
-use super::scheduler::StartOutcome;
+use super::scheduler::{BoundPlan, StartOutcome};
+use super::waiter::RunWaiter;
 use crate::caller::Caller;
 use crate::files::CheckedInput;
 use crate::files::fields::mentions_files;
@@ -41,6 +42,7 @@ pub struct Runner {
     forced_model: Option<String>,
     checked: CheckedWorkflow,
     refresher: PlanRefresher,
+    waiter: RunWaiter,
     /// The models that the plan uses.
     models: Vec<ModelProfile>,
     /// The input schema, if it has a file anywhere. No other need be searched.
@@ -75,6 +77,7 @@ impl RunnerFactory {
             file_schema: checked.plan.input_schema.clone().filter(mentions_files),
             checked,
             refresher,
+            waiter: self.runs.waiter(),
             models,
         })
     }
@@ -121,9 +124,33 @@ impl Runner {
         idempotency_key: Option<&str>,
         caller: &Caller,
     ) -> Result<Accepted> {
+        self.accept(input, idempotency_key, caller, &[]).await
+    }
+
+    /// Does the same as [`start`](Self::start) for a trigger. Its input is untrusted, so these
+    /// further capabilities have passed the flow check only with an approval.
+    pub(crate) async fn start_triggered(
+        &self,
+        input: Value,
+        key: &str,
+        caller: &Caller,
+        flows_needing_approval: &[String],
+    ) -> Result<Accepted> {
+        self.accept(input, Some(key), caller, flows_needing_approval)
+            .await
+    }
+
+    async fn accept(
+        &self,
+        input: Value,
+        idempotency_key: Option<&str>,
+        caller: &Caller,
+        flows_needing_approval: &[String],
+    ) -> Result<Accepted> {
         let input = self.take_in(input, Sender::Remote(caller)).await?;
         let key = idempotency_key.map(|key| stored_key(key, &caller.user));
-        match self.store_run(input, key, caller).await? {
+        let outcome = self.store_run(input, key, caller, flows_needing_approval);
+        match outcome.await? {
             StartOutcome::Started(accepted) => Ok(accepted),
             StartOutcome::KeyTaken(run) => Ok(self.runs.follow(&run)),
         }
@@ -157,8 +184,14 @@ impl Runner {
         Ok(input)
     }
 
-    /// Fails unless `input` fits the workflow's `input_schema`.
+    /// Fails unless `input` fits the workflow's `input_schema`, and gives a `concurrency` key.
     fn validate(&self, input: &Value) -> Result<()> {
+        self.validate_schema(input)?;
+        let group = self.plan().concurrency_group(input);
+        group.map(drop).map_err(Error::invalid_input)
+    }
+
+    fn validate_schema(&self, input: &Value) -> Result<()> {
         let plan = self.plan();
         let Some(schema) = &plan.input_schema else {
             return Ok(());
@@ -187,7 +220,7 @@ impl Runner {
         input: CheckedInput,
         key: Option<Digest>,
     ) -> Result<Run> {
-        let outcome = Box::pin(self.store_run(input, key, &self.owner)).await?;
+        let outcome = Box::pin(self.store_run(input, key, &self.owner, &[])).await?;
         match outcome {
             StartOutcome::Started(accepted) => accepted.finish().await,
             StartOutcome::KeyTaken(run) => Box::pin(self.join(&run)).await,
@@ -207,6 +240,10 @@ impl Runner {
         self.models.iter().find(|model| !model.is_priced())
     }
 
+    pub(crate) fn warn(&self, warning: &str) {
+        self.runs.drivers.notifier.warn(warning);
+    }
+
     pub(crate) fn is_stopped(&self) -> bool {
         self.runs.drivers.stop.is_requested()
     }
@@ -216,6 +253,7 @@ impl Runner {
         input: CheckedInput,
         key: Option<Digest>,
         caller: &Caller,
+        flows_needing_approval: &[String],
     ) -> Result<StartOutcome> {
         // A repeated request must store no file, since no new run would hold it.
         if input.has_files()
@@ -231,19 +269,34 @@ impl Runner {
 
         let current = self.refresher.current().await?;
         let (input, files) = self.runs.files().store(input).await?;
-        let mut run = current.template.instantiate(input, key);
+        let run = current.template.instantiate(input, key);
+        let mut run = run.map_err(Error::invalid_input)?;
         run.header.files = files;
         run.header.principal.user.clone_from(&caller.user);
         run.header.traceparent = caller.traceparent();
+        for capability in flows_needing_approval {
+            if !run.header.flows_needing_approval.contains(capability) {
+                run.header.flows_needing_approval.push(capability.clone());
+            }
+        }
 
         tracing::debug!(run = %run.header.id, workflow = self.plan().name, "starting a run");
-        let outcome = self.runs.scheduler.start(run, &current.adapters).await?;
-        if let StartOutcome::KeyTaken(earlier) = &outcome
-            && let Some(input) = &input_for_key
-        {
-            Box::pin(self.require_same_request(earlier, input)).await?;
+        match self.runs.scheduler.start(run, &current.adapters).await? {
+            StartOutcome::Started(accepted) => {
+                let waiter = self.waiter.with_plan(BoundPlan {
+                    plan: Arc::clone(&current.template.plan),
+                    adapters: current.adapters,
+                    forced_model: self.forced_model.clone(),
+                });
+                Ok(StartOutcome::Started(accepted.with_waiter(waiter)))
+            }
+            StartOutcome::KeyTaken(earlier) => {
+                if let Some(input) = &input_for_key {
+                    Box::pin(self.require_same_request(&earlier, input)).await?;
+                }
+                Ok(StartOutcome::KeyTaken(earlier))
+            }
         }
-        Ok(outcome)
     }
 
     /// Fails unless the run that holds an idempotency key is of this workflow and this input.

@@ -23,6 +23,8 @@ pub enum Right {
     Feedback,
     /// The holder may control rollouts.
     Rollout,
+    /// The holder may send events.
+    Event,
 }
 
 impl Right {
@@ -33,6 +35,7 @@ impl Right {
         ("approve", Self::Approve),
         ("feedback", Self::Feedback),
         ("rollout", Self::Rollout),
+        ("event", Self::Event),
     ];
 
     /// Returns the name of the right in `stipule.yaml`.
@@ -87,6 +90,9 @@ pub(super) fn read(server: &Node, report: &Report) -> Vec<TokenConfig> {
 }
 
 fn read_tokens(server: &mut Fields<'_>) -> Option<Vec<TokenConfig>> {
+    // The settings of notices read this key.
+    server.get("public_url");
+
     let nodes = server.optional("tokens", Node::list)?;
     let tokens = nodes
         .iter()

@@ -59,6 +59,10 @@ impl Scheduler for LocalScheduler {
         let driver = self.drivers.driver(adapters).await?;
         match driver.start(run).await? {
             Started::New(run) => Ok(StartOutcome::Started(Accepted::here(run))),
+            Started::Queued(run) => {
+                let accepted = Accepted::queued(&run, &self.follower);
+                Ok(StartOutcome::Started(accepted))
+            }
             Started::Known(run) => Ok(StartOutcome::KeyTaken(run)),
         }
     }
@@ -105,7 +109,11 @@ impl Scheduler for LocalScheduler {
         self.take_over(&run.id, plan, IfFailed::TryAgain).await
     }
 
-    async fn pick_up(&self, run: &RunId) -> Result<Option<Accepted>> {
+    async fn pick_up(&self, run: &RunId, plan: Option<BoundPlan>) -> Result<Option<Accepted>> {
+        if let Some(plan) = plan {
+            return self.take_over(run, plan, IfFailed::Leave).await;
+        }
+
         let (state, _) = self.drivers.backend.store().await?.history(run).await?;
         let error = match self.bind(&state.header, None, None).await {
             Ok(plan) => return self.take_over(run, plan, IfFailed::Leave).await,
@@ -117,6 +125,9 @@ impl Scheduler for LocalScheduler {
         }
         Err(error)
     }
+
+    /// Servers find due runs in the store.
+    async fn announce(&self, _: &RunId) {}
 
     async fn deliver(&self, run: &RunHeader, request: &InboxRequest) -> Result<Delivery> {
         match self.bind(run, None, None).await {

@@ -46,7 +46,11 @@ pub(crate) trait Scheduler: Send + Sync {
     ) -> Result<Option<Accepted>>;
 
     /// Takes on a run that is due. Returns nothing if this process does not become its driver.
-    async fn pick_up(&self, run: &RunId) -> Result<Option<Accepted>>;
+    /// `plan` is the run's own, if the caller has it.
+    async fn pick_up(&self, run: &RunId, plan: Option<BoundPlan>) -> Result<Option<Accepted>>;
+
+    /// Tells the workers, if there are any, that a run is due.
+    async fn announce(&self, run: &RunId);
 
     /// Returns once a run has read a request. That takes no key and no adapter.
     async fn deliver(&self, run: &RunHeader, request: &InboxRequest) -> Result<Delivery>;

@@ -62,6 +62,11 @@ impl Scheduler for TemporalScheduler {
                 let accepted = self.hand_over(&lease.run, Reason::New).await;
                 Ok(StartOutcome::Started(accepted))
             }
+            // The workers are told of it when its turn comes.
+            Admitted::Queued(run) => {
+                let accepted = Accepted::queued(&run, &self.follower);
+                Ok(StartOutcome::Started(accepted))
+            }
             Admitted::Known(run) => Ok(StartOutcome::KeyTaken(run)),
         }
     }
@@ -93,7 +98,7 @@ impl Scheduler for TemporalScheduler {
         Ok(Some(self.hand_over(&run.id, Reason::Changed).await))
     }
 
-    async fn pick_up(&self, run: &RunId) -> Result<Option<Accepted>> {
+    async fn pick_up(&self, run: &RunId, _: Option<BoundPlan>) -> Result<Option<Accepted>> {
         let store = self.drivers.backend.store().await?;
         let has_only_first_entry = store.entries(run, 1).await?.is_empty();
         let reason = if has_only_first_entry {
@@ -103,6 +108,10 @@ impl Scheduler for TemporalScheduler {
         };
         self.dispatcher.dispatch(run, reason).await?;
         Ok(None)
+    }
+
+    async fn announce(&self, run: &RunId) {
+        drop(self.hand_over(run, Reason::Changed).await);
     }
 
     async fn deliver(&self, run: &RunHeader, request: &InboxRequest) -> Result<Delivery> {

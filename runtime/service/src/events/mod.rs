@@ -1,0 +1,146 @@
+//! Sending external events, waking the runs that wait for them, and listing them.
+
+pub(crate) mod expiry;
+pub(crate) mod list;
+mod validation;
+
+use futures_util::{StreamExt, stream};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+use stipule_engine::event::ExternalEvent;
+use stipule_engine::record::Run;
+use stipule_engine::store::{Mismatch, Sending, event_id};
+use stipule_engine::{RunId, Status, Timestamp};
+use stipule_workspace::{Error, Result};
+
+use crate::caller::Caller;
+use crate::runs::control::Runs;
+
+/// How many of the runs that one event has woken are driven at once.
+const CONCURRENT_RUNS: usize = 64;
+
+/// Sends events, and wakes the runs that wait for them.
+#[derive(Clone)]
+pub struct Events {
+    pub(crate) runs: Runs,
+}
+
+/// An event on its way to the runs that wait for it, now or later.
+#[derive(Clone, Debug)]
+pub struct NewEvent {
+    /// The name that a `wait` step gives as its `event`.
+    pub name: String,
+    /// What the event is about, as text or a number. A number and its text are one key.
+    pub key: Value,
+    /// An id that makes it safe to send the event again. It is unique within the name and the key.
+    pub id: Option<String>,
+    /// The output of each step that takes the event.
+    pub data: Value,
+}
+
+/// An event that is stored.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct SentEvent {
+    /// The event's name.
+    pub event: String,
+    /// The event's key, as text.
+    pub key: String,
+    /// The id that the sender has given.
+    pub id: Option<String>,
+    /// Whether an event with this name, key and id was sent before, so that this one was ignored.
+    #[serde(rename = "repeat")]
+    pub is_repeat: bool,
+    /// The runs that were waiting for the event, and have now got it.
+    pub woken: Vec<RunId>,
+}
+
+/// What has become of a run that an event has woken.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct WokenRun {
+    /// The run's id.
+    pub id: RunId,
+    /// The run at its end or its next wait, or why this process cannot carry it on. In that case
+    /// the run keeps the event for its next driver.
+    pub run: Result<Run>,
+}
+
+impl Events {
+    /// Stores an event, and gives it to the runs that wait for it. It drives none of them.
+    ///
+    /// It stores nothing, and fails, if runs wait for the event and none accepts its data.
+    pub async fn send(&self, event: NewEvent, caller: &Caller) -> Result<SentEvent> {
+        let subject = validation::validate(&event)?;
+        let mut sent = SentEvent {
+            event: subject.name.clone(),
+            key: subject.key.clone(),
+            id: event.id.clone(),
+            is_repeat: false,
+            woken: Vec::new(),
+        };
+
+        // The time decides a race with a deadline, so it is not read before the store is open.
+        let store = self.runs.drivers.backend.store().await?;
+        let external = ExternalEvent {
+            id: event_id(&subject, event.id.as_deref()),
+            subject,
+            data: event.data,
+            sent_at: Timestamp::now().0,
+            sender: caller.user.clone(),
+            senders_id: event.id,
+        };
+
+        tracing::info!(event = sent.event, by = caller.user, "sending an event");
+        match store.send_event(external).await? {
+            Sending::Stored { woken } => sent.woken = woken,
+            Sending::Repeated => sent.is_repeat = true,
+            Sending::Refused(mismatch) => return Err(refusal(&mismatch)),
+        }
+        Ok(sent)
+    }
+
+    /// Carries on each of these runs until it ends or waits again, here or on a worker. A run that
+    /// another process drives is returned as it stands.
+    pub async fn wake(&self, runs: &[RunId]) -> Vec<WokenRun> {
+        stream::iter(runs.to_vec())
+            .map(|id| async move {
+                let run = Box::pin(self.wake_one(&id)).await;
+                WokenRun { id, run }
+            })
+            .buffered(CONCURRENT_RUNS)
+            .collect()
+            .await
+    }
+
+    async fn wake_one(&self, id: &RunId) -> Result<Run> {
+        let run = self.runs.history().run(id).await?;
+        let is_left_to_workers = self.runs.scheduler.follower().expects_workers;
+        if run.status == Status::Running && !is_left_to_workers {
+            return Ok(run);
+        }
+
+        // A run that was interrupted while it waited is due too, and no waiter would take it.
+        if run.status == Status::Interrupted
+            && !self.runs.drivers.stop.is_requested()
+            && let Some(accepted) = self.runs.pick_up(id).await?
+        {
+            return accepted.with_waiter(self.runs.waiter()).finish().await;
+        }
+        self.runs.waiter().see_through(id).await
+    }
+}
+
+fn refusal(mismatch: &Mismatch) -> Error {
+    let Mismatch {
+        run,
+        step,
+        violations,
+    } = mismatch;
+    Error::invalid_input(format!(
+        "the event's data does not match the `schema` of the step `{step}` in run {run}, which \
+         waits for it: {violations}"
+    ))
+    .with_help("the event was not stored; correct the data, and send it again")
+}

@@ -1,0 +1,254 @@
+//! Staying with a run that will go on soon: one that sleeps briefly, or whose queue is moving.
+//!
+//! Such a run has no driver meanwhile. So it does not matter if the caller gives up, or if another
+//! process is the first to wake the run.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stipule_engine::record::Run;
+use stipule_engine::{RunId, Status, Timestamp, WaitKind};
+use stipule_workspace::Result;
+use tokio::time::Instant;
+
+use super::accepted::Accepted;
+use super::follower::{RunFollower, USUAL_HANDOVER};
+use super::scheduler::{BoundPlan, Scheduler};
+use super::turns::{QueueState, QueueWatch};
+use crate::changes::{Changes, sleep_until_if_set};
+
+/// A caller who waits for a run's result stays for a sleep that ends within this time.
+const MAX_SHORT_SLEEP: Duration = Duration::from_secs(60);
+
+/// A run stays due while a relative has a driver, and is not claimed more often than this.
+const PAUSE_AFTER_LOST_CLAIM: Duration = Duration::from_millis(50);
+
+/// Waits until a run is due, and then gets it a driver.
+#[derive(Clone)]
+pub struct RunWaiter {
+    scheduler: Arc<dyn Scheduler>,
+    queues: QueueWatch,
+    /// The plan that the run was started with, which spares making its adapters again.
+    plan: Option<BoundPlan>,
+}
+
+/// The end of a wait for a run.
+pub enum Waited {
+    /// The run can go on, and has no driver.
+    Due,
+    /// The run has ended, has lost its driver, or waits for something that may take long.
+    AtRest(Box<Run>),
+}
+
+/// What one look at a run has found.
+enum Sighting {
+    Over(Waited),
+    /// The run has changed while it was looked at.
+    Changed,
+    /// Something should happen by this time, if there is one.
+    Pending(Option<Instant>),
+}
+
+/// What a waiter keeps from one look at a run to the next.
+struct Watch {
+    changes: Changes,
+    /// The run whose turn this one waits for, with its changes.
+    ahead: Option<(RunId, Changes)>,
+    /// When the workers were told that the run is due, for as long as it stays so.
+    handed_over_at: Option<Instant>,
+}
+
+impl RunWaiter {
+    pub(crate) fn new(scheduler: &Arc<dyn Scheduler>) -> Self {
+        Self {
+            scheduler: Arc::clone(scheduler),
+            queues: QueueWatch::default(),
+            plan: None,
+        }
+    }
+
+    pub(crate) fn with_plan(&self, plan: BoundPlan) -> Self {
+        Self {
+            plan: Some(plan),
+            ..self.clone()
+        }
+    }
+
+    /// Returns whether a run that its driver has just let go of is worth waiting for.
+    pub fn may_go_on_soon(run: &Run) -> bool {
+        run.status == Status::Queued || short_sleep_end(run).is_some()
+    }
+
+    /// Returns once the run is due or at rest, or once this process is stopped. It drives nothing,
+    /// and so is safe to cancel. A run that workers drive is never returned as due.
+    pub async fn wait(&self, run: &RunId) -> Result<Waited> {
+        let follower = self.follower();
+        let mut watch = Watch {
+            changes: follower.history.subscribe(run).await,
+            ahead: None,
+            handed_over_at: None,
+        };
+
+        loop {
+            let mut look_again_at = None;
+            match self.look(run, &mut watch).await {
+                Ok(Sighting::Over(waited)) => return Ok(waited),
+                Ok(Sighting::Changed) => continue,
+                Ok(Sighting::Pending(until)) => look_again_at = until,
+                Err(error) => {
+                    follower.tolerate_outage(run, error)?;
+                    watch.changes.retry_soon();
+                }
+            }
+
+            tokio::select! {
+                () = follower.next_change(&mut watch.changes) => {}
+                () = next_change_ahead(&mut watch.ahead) => {}
+                () = sleep_until_if_set(look_again_at) => {}
+            }
+        }
+    }
+
+    /// Becomes the driver of a run that is due. Returns nothing if another process has been
+    /// quicker.
+    pub async fn pick_up(&self, run: &RunId) -> Result<Option<Accepted>> {
+        let accepted = self.scheduler.pick_up(run, self.plan.clone()).await?;
+        if accepted.is_none() {
+            tokio::time::sleep(PAUSE_AFTER_LOST_CLAIM).await;
+        }
+        Ok(accepted)
+    }
+
+    /// Returns the run once it is at rest, and drives it whenever it is due until then.
+    pub(crate) async fn see_through(&self, id: &RunId) -> Result<Run> {
+        loop {
+            if let Waited::AtRest(run) = self.wait(id).await? {
+                return Ok(*run);
+            }
+            if let Some(accepted) = self.pick_up(id).await? {
+                let run = accepted.drive().await?;
+                if !Self::may_go_on_soon(&run) {
+                    return Ok(run);
+                }
+            }
+        }
+    }
+
+    fn follower(&self) -> &RunFollower {
+        self.scheduler.follower()
+    }
+
+    async fn look(&self, id: &RunId, watch: &mut Watch) -> Result<Sighting> {
+        let follower = self.follower();
+
+        // The inbox is read first, since a driver claims a run before it empties the inbox.
+        let has_messages = follower.history.has_messages(id).await?;
+        let run = follower.history.run(id).await?;
+        if follower.stop.is_requested() {
+            return Ok(at_rest(run));
+        }
+
+        match run.status {
+            Status::Waiting if has_messages || is_overdue(&run) => self.on_due(id, watch).await,
+            Status::Waiting => {
+                watch.handed_over_at = None;
+                if short_sleep_end(&run).is_none() {
+                    return Ok(at_rest(run));
+                }
+                Ok(Sighting::Pending(first_deadline(&run).map(instant_of)))
+            }
+            Status::Queued => self.on_queued(run, watch).await,
+            Status::Running | Status::Interrupted => {
+                watch.handed_over_at = None;
+                let run = follower.wait_until_at_rest(id).await?;
+                match run.status {
+                    Status::Waiting | Status::Queued => Ok(Sighting::Changed),
+                    _ => Ok(at_rest(run)),
+                }
+            }
+            _ => Ok(at_rest(run)),
+        }
+    }
+
+    async fn on_queued(&self, run: Run, watch: &mut Watch) -> Result<Sighting> {
+        let follower = self.follower();
+        let (ahead, until) = match self.queues.state(follower, &run.id).await? {
+            QueueState::HasTurn => return self.on_due(&run.id, watch).await,
+            QueueState::Stalled => return Ok(at_rest(run)),
+            QueueState::Moving { ahead, until } => (ahead, until),
+        };
+
+        // The run ahead must be looked at once more, now that no change to it can be missed.
+        if watch
+            .ahead
+            .as_ref()
+            .is_none_or(|(known, _)| *known != ahead)
+        {
+            let changes = follower.history.subscribe(&ahead).await;
+            watch.ahead = Some((ahead, changes));
+            return Ok(Sighting::Changed);
+        }
+
+        let what = "an earlier run with the same `concurrency` key";
+        follower.notifier.waiting_for(what);
+        Ok(Sighting::Pending(until))
+    }
+
+    async fn on_due(&self, run: &RunId, watch: &mut Watch) -> Result<Sighting> {
+        let follower = self.follower();
+        if !follower.expects_workers {
+            return Ok(Sighting::Over(Waited::Due));
+        }
+
+        if watch.handed_over_at.is_none() {
+            self.scheduler.announce(run).await;
+        }
+        let explain_at = *watch.handed_over_at.get_or_insert_with(Instant::now) + USUAL_HANDOVER;
+        if Instant::now() < explain_at {
+            return Ok(Sighting::Pending(Some(explain_at)));
+        }
+        follower.explain_missing_worker();
+        Ok(Sighting::Pending(None))
+    }
+}
+
+fn at_rest(run: Run) -> Sighting {
+    Sighting::Over(Waited::AtRest(Box::new(run)))
+}
+
+async fn next_change_ahead(ahead: &mut Option<(RunId, Changes)>) {
+    match ahead {
+        Some((_, changes)) => changes.changed().await,
+        None => std::future::pending().await,
+    }
+}
+
+/// Returns the earliest deadline of a run that can do nothing but wait.
+pub fn first_deadline(run: &Run) -> Option<Timestamp> {
+    if run.status != Status::Waiting {
+        return None;
+    }
+    run.waiting.iter().filter_map(|wait| wait.expires_at).min()
+}
+
+/// Returns the end of a waiting run's first sleep, if that is soon or has passed.
+pub(super) fn short_sleep_end(run: &Run) -> Option<Timestamp> {
+    if run.status != Status::Waiting {
+        return None;
+    }
+    let timers = run
+        .waiting
+        .iter()
+        .filter(|wait| wait.kind == WaitKind::Timer);
+    let end = timers.filter_map(|wait| wait.expires_at).min()?;
+    (end <= Timestamp::now().after(MAX_SHORT_SLEEP)).then_some(end)
+}
+
+pub(super) fn is_overdue(run: &Run) -> bool {
+    first_deadline(run).is_some_and(|deadline| deadline <= Timestamp::now())
+}
+
+/// Converts a time that is near to the clock of timers. A time that has passed becomes now.
+pub(super) fn instant_of(time: Timestamp) -> Instant {
+    Instant::now() + time.since(Timestamp::now())
+}
