@@ -1,5 +1,6 @@
 //! The command line, which is the only part of stipule that prints.
 
+mod background_notices;
 mod commands;
 mod exit;
 mod hints;
@@ -14,6 +15,7 @@ use std::process::ExitCode;
 use stipule_workspace::{Error, ProjectDir, Result, read_env_file};
 use tokio::runtime::Builder;
 
+use self::background_notices::sending_notices_of;
 use self::commands::context::Context;
 use self::commands::{Cli, Command};
 use self::exit::Exit;
@@ -60,10 +62,24 @@ fn run(command: Command, context: &Context) -> Result<Exit> {
         .build()
         .map_err(|error| Error::not_configured(format!("cannot start: {error}")))?;
 
-    let result = runtime.block_on(command.execute(context));
+    let result = runtime.block_on(execute(command, context));
 
     // An abandoned embedded model may be in the middle of a long computation.
     runtime.shutdown_background();
+    result
+}
+
+async fn execute(command: Command, context: &Context) -> Result<Exit> {
+    // A server and a worker send their notices themselves, and what is left at their next start.
+    let is_sender = matches!(command, Command::Serve(_) | Command::Worker(_));
+    let execution = Box::pin(command.execute(context));
+    let result = if is_sender {
+        execution.await
+    } else {
+        sending_notices_of(execution, context).await
+    };
+
+    context.close_projects();
     result
 }
 

@@ -1,6 +1,6 @@
 //! What every command starts from: the folder, the output, and the ways to open the project.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
@@ -19,6 +19,8 @@ pub(crate) struct Context {
     pub out: Output,
     /// It is set up by the first command that may drive a run.
     telemetry: OnceCell<Option<Arc<Telemetry>>>,
+    /// The projects that the command has opened, whose notices are sent when it ends.
+    projects: RefCell<Vec<Services>>,
 }
 
 /// A project whose progress is shown on standard error.
@@ -42,12 +44,27 @@ impl Context {
             directory,
             out,
             telemetry: OnceCell::new(),
+            projects: RefCell::default(),
         }
     }
 
     /// Opens the nearest project.
     pub(super) fn project(&self) -> Result<Services> {
-        Ok(Services::new(ProjectDir::find(&self.directory)?))
+        let services = Services::new(ProjectDir::find(&self.directory)?);
+        self.projects.borrow_mut().push(services.clone());
+        Ok(services)
+    }
+
+    /// Returns the project in which the command has stored a notice, if it has stored any.
+    pub(crate) fn project_with_notices(&self) -> Option<Services> {
+        let projects = self.projects.borrow();
+        let has_notices = |project: &&Services| project.backend().has_stored_notices();
+        projects.iter().find(has_notices).cloned()
+    }
+
+    /// Lets go of the stores. That must happen while the async runtime still runs.
+    pub(crate) fn close_projects(&self) {
+        self.projects.take();
     }
 
     /// Opens the nearest project or repository, for the commands that need no `stipule.yaml`.

@@ -143,7 +143,7 @@ pub(super) fn parse_path_reference(text: &str) -> Result<SkillRef, ApiError> {
 ///
 /// Many clients read no answer until they have sent everything, and would otherwise see only a
 /// broken connection.
-pub(super) fn discard_body(body: Body) {
+pub(crate) fn discard_body(body: Body) {
     let mut chunks = body.into_data_stream();
     let drain = async move { while let Some(Ok(_)) = chunks.next().await {} };
     tokio::spawn(timeout(DISCARD_TIMEOUT, drain));

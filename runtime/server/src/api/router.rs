@@ -8,19 +8,19 @@ use axum::extract::{MatchedPath, Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{any, get};
-use stipule_workspace::Right::{Approve, Feedback, Read, Rollout, Run};
+use axum::routing::{any, get, post};
+use stipule_workspace::Right::{Approve, Event, Feedback, Read, Rollout, Run};
 
 use super::body_limit::BodyLimit;
 use super::openapi::Api;
 use super::{
     FILES_PATH, HEALTH_PATH, MCP_PATH, RESOLVE_PATH, RUNS_PATH, events, files, inbox, project,
-    request, rollouts, runs,
+    request, rollouts, runs, send_event, triggers,
 };
 use crate::access::origin::check_origin;
 use crate::error::ApiError;
 use crate::state::ServerState;
-use crate::{mcp, ui};
+use crate::{hooks, mcp, ui};
 
 /// Lists each operation with its path, the rights that each admit a caller, and its summary.
 #[rustfmt::skip]
@@ -43,7 +43,10 @@ fn api() -> Api {
 
         .upload(FILES_PATH, &[Run, Approve], "Upload a file", files::upload)
         .get("/api/runs/{id}/files", &[Read], "List a run's files", files::list)
-        .get("/api/runs/{id}/files/{digest}", &[Read, Run], "Download a file", files::download)
+        .get("/api/runs/{id}/files/{digest}", &[Read, Run, Approve], "Download a file", files::download)
+
+        .post("/api/events", &[Event], "Send an event", send_event::send)
+        .get("/api/triggers", &[Read], "List triggers", triggers::list)
 
         .get("/api/inbox", &[Read, Approve], "List what waits for a person", inbox::list)
         .post("/api/runs/{id}/approve", &[Approve], "Approve a step", inbox::approve)
@@ -73,6 +76,7 @@ pub(crate) fn router(state: &Arc<ServerState>) -> Router {
         .route(HEALTH_PATH, get(async || "ok\n"))
         .route(ui::PATH, get(ui::page))
         .route(MCP_PATH, any(mcp::http::handle))
+        .route(hooks::PATH, post(hooks::handle))
         .fallback(not_found)
         .method_not_allowed_fallback(method_not_allowed)
         .layer(middleware::from_fn_with_state(
@@ -129,6 +133,24 @@ async fn check_and_record(
 
 /// Checks a request's origin, token and size, and adds the token's holder to it.
 fn admit(state: &ServerState, route: &str, request: &mut Request) -> Result<(), ApiError> {
+    // A webhook is admitted by its signature, which no other site can make a browser send. So it
+    // may come through a proxy or a tunnel under any host name.
+    if route != hooks::PATH {
+        identify_caller(state, route, request)?;
+    }
+
+    let limit = BodyLimit::of_route(route, &state.options);
+    if content_length(request.headers()).is_some_and(|length| length > limit.max_bytes() as u64) {
+        return Err(limit.exceeded());
+    }
+    Ok(())
+}
+
+fn identify_caller(
+    state: &ServerState,
+    route: &str,
+    request: &mut Request,
+) -> Result<(), ApiError> {
     check_origin(request.headers(), &state.options, state.exposure)?;
 
     // Without a token, the web UI's page is the form that asks for one.
@@ -137,11 +159,6 @@ fn admit(state: &ServerState, route: &str, request: &mut Request) -> Result<(), 
         request.extensions_mut().insert(identity);
     } else if !is_public {
         return Err(ApiError::unauthorized());
-    }
-
-    let limit = BodyLimit::of_route(route, &state.options);
-    if content_length(request.headers()).is_some_and(|length| length > limit.max_bytes() as u64) {
-        return Err(limit.exceeded());
     }
     Ok(())
 }

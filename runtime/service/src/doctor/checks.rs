@@ -11,6 +11,7 @@ use stipule_workspace::{Error, ErrorKind, Result, STATE_FOLDER, VersionChoice, W
 
 use super::live::try_model;
 use super::report::{Checkup, Finding};
+use super::webhooks;
 use crate::blocking::blocking;
 use crate::evals::harness::HarnessFactory;
 use crate::planner::Planner;
@@ -60,6 +61,7 @@ impl Doctor {
         }
         if let Some(workspace) = workspace {
             findings.extend(self.check_adapters(workspace).await);
+            findings.extend(webhooks::check_secrets(workspace));
         }
         if let Some(result) = blocking(check_telemetry).await.transpose() {
             findings.push(Finding::new("telemetry", "", result));

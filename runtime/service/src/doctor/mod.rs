@@ -3,3 +3,4 @@
 pub(crate) mod checks;
 mod live;
 pub(crate) mod report;
+mod webhooks;

@@ -20,7 +20,7 @@ pub struct Checkup {
 #[derive(Debug, Serialize)]
 pub struct Finding {
     /// What was checked: `files`, `store`, `engine`, `model`, `structured_output`, `tools`,
-    /// `mcp_server`, `capability` or `telemetry`.
+    /// `mcp_server`, `capability`, `webhook`, `notify` or `telemetry`.
     pub kind: &'static str,
     /// Which one of that kind was checked.
     pub name: String,

@@ -40,6 +40,12 @@ pub(super) fn redactor_of_keys(config: &Config) -> Redactor {
         }
     }
 
+    for variable in webhook_variables(config) {
+        if let Some(secret) = from_environment(&variable) {
+            redactor.add(&secret);
+        }
+    }
+
     let operator = TokenConfig::operator(String::new());
     for token in config
         .tokens
@@ -50,6 +56,20 @@ pub(super) fn redactor_of_keys(config: &Config) -> Redactor {
         redactor.add(&token);
     }
     redactor
+}
+
+/// Returns the variables with the keys of webhooks, and with the secret URLs of notices.
+fn webhook_variables(config: &Config) -> Vec<String> {
+    let mut variables = Vec::new();
+    for trigger in &config.triggers {
+        if let Some(webhook) = trigger.webhook() {
+            variables.extend_from_slice(webhook.secret.variables());
+        }
+    }
+    for destination in &config.notify.destinations {
+        variables.extend(destination.secret_variables());
+    }
+    variables
 }
 
 pub(super) fn add_model(redactor: &Redactor, model: &ModelConfig) {

@@ -5,14 +5,17 @@ use stipule_source::{Diagnostic, Source, Span};
 
 const ADVICE: &str = "do not put the secret itself in this file";
 /// A line with one of these keys probably holds a secret.
-const SECRET_KEYS: [&str; 6] = [
+const SECRET_KEYS: [&str; 7] = [
     "api_key:",
     "api-key:",
     "apikey:",
     "authorization:",
     "token:",
     "password:",
+    "secret:",
 ];
+/// These are parts of secrets themselves, so a line with one holds a secret whatever else it has.
+const SECRET_MARKS: [&str; 2] = ["whsec_", "hooks.slack.com/"];
 
 /// Reads the value of `key`, which names the environment variable that holds a secret. The error
 /// does not show the value, which may be the secret itself.
@@ -22,10 +25,14 @@ pub(super) fn read_variable_name(node: &Node, key: &str, example: &str) -> Read<
         return Ok(name);
     }
 
-    let error = node.invalid(format!(
-        "`{key}` must be the name of an environment variable, such as `{example}`"
-    ));
-    Err(with_excerpt(error, &format!("{key}: …")).help(ADVICE))
+    let message =
+        format!("`{key}` must be the name of an environment variable, such as `{example}`");
+    Err(misplaced_secret(node, key, &message))
+}
+
+/// Returns an error at the value of `key` that does not show the value, which may be a secret.
+pub(super) fn misplaced_secret(node: &Node, key: &str, message: &str) -> Diagnostic {
+    with_excerpt(node.invalid(message), &format!("{key}: …")).help(ADVICE)
 }
 
 fn is_variable_name(text: &str) -> bool {
@@ -66,7 +73,8 @@ fn has_secret(line: &str) -> bool {
     let lower_case = line.to_lowercase();
     let has_secret_key = SECRET_KEYS.iter().any(|key| lower_case.contains(key));
     let has_expression = line.contains("${{");
-    has_url_with_password(line) || (has_secret_key && !has_expression)
+    let has_secret_mark = SECRET_MARKS.iter().any(|mark| line.contains(mark));
+    has_url_with_password(line) || has_secret_mark || (has_secret_key && !has_expression)
 }
 
 fn has_url_with_password(text: &str) -> bool {
