@@ -65,13 +65,29 @@ impl Checker<'_> {
         step: &WrittenStep,
         env: &TypeEnv<'_>,
     ) -> (Action, Type) {
-        let name = match sleep {
-            Sleep::For => "a duration",
-            Sleep::Until => "a time",
+        let (name, help) = match sleep {
+            Sleep::For => (
+                "a duration",
+                "give it a unit, as in `\"${{ input.minutes }}m\"`",
+            ),
+            Sleep::Until => (
+                "a time",
+                "compute one, as in `run.started_at | date_add('2h')`",
+            ),
         };
-        let reader = reader_of(json!("string"), name);
         let env = with_previous(step, env, &Type::null());
-        self.check_edge(&step.input, reader, &env);
+        let typed = step.input.typed(&env, self.report);
+
+        // The usual advice for a number, which is to convert it to a string, would not help here.
+        if typed.value_type.kinds().overlaps(Kinds::NUMBER)
+            && !typed.value_type.kinds().overlaps(Kinds::STRING)
+        {
+            let message = format!("`sleep` needs {name}, but this is a number");
+            let error = Diagnostic::error(Code::Mismatch, message, &step.input.span);
+            self.report.add(error.help(help));
+        } else if let Some(reader) = reader_of(json!("string"), name) {
+            reader.check(&typed, &env, self.report);
+        }
         (Action::Sleep(sleep), Type::null())
     }
 
@@ -103,18 +119,6 @@ pub(super) fn check_key(key: &Formula, env: &TypeEnv<'_>, report: &Report) {
     }
     if let Some(reader) = reader_of(json!(["string", "number"]), "a `key`") {
         reader.check(&typed, env, report);
-    }
-
-    // `when` takes an expression without braces, so it is easy to leave them out here too.
-    if let Some(expression) = key.as_expression()
-        && !expression.text().contains("${{")
-        && let Some((root, _)) = expression.text().split_once('.')
-        && ["input", "steps", "item", "run", "trigger"].contains(&root)
-    {
-        let text = expression.text();
-        let message = format!("this key is the text `{text}`, and so is the same for every run");
-        let error = Diagnostic::error(Code::InvalidValue, message, &key.span);
-        report.add(error.help(format!("write `\"${{{{ {text} }}}}\"`")));
     }
 }
 
