@@ -9,6 +9,12 @@ models:
     model: ${{ vars.MODEL }}
     features: [structured_output, vision]
 
+triggers:
+  scans:
+    folder: {path: inbox, glob: "*.{pdf,jpg,jpeg,png}"}
+    workflow: invoice
+    with: {document: "${{ trigger.file }}"}
+
 capabilities:
   data.read:
     description: Read the list of orders.

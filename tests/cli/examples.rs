@@ -10,7 +10,8 @@ use crate::support::{Outcome, Project, assert_contains, assert_lacks, mentions, 
 
 const EXAMPLES: [&str; 4] = ["support", "code-review", "feature-team", "invoices"];
 
-fn copy_of(example: &str) -> Project {
+/// Creates a project from a template.
+pub(crate) fn copy_of(example: &str) -> Project {
     let project = Project::empty();
     project.cli(&format!("init --template {example}")).exits(0);
     project
@@ -33,7 +34,7 @@ fn the_examples_pass_check_without_warnings() {
 #[test]
 fn a_template_has_every_file_of_its_example() {
     // Running an example where it is leaves these behind.
-    let by_products = [".stipule", "notes", "out", "refunds.db", "__pycache__"];
+    let by_products = [".stipule", "notes", "out", "helpdesk.db", "__pycache__"];
 
     for example in EXAMPLES {
         let project = copy_of(example);
@@ -95,7 +96,7 @@ fn a_template_adds_to_an_existing_gitignore() {
 
     assert_eq!(
         project.read(".gitignore"),
-        "node_modules/\n/.env\n/data/refunds.db\n"
+        "node_modules/\n/.env\n/data/helpdesk.db\n"
     );
 }
 
@@ -172,7 +173,7 @@ fn the_feature_team_is_specialized_for_the_stack_that_was_decided() {
 }
 
 /// Answers as a careful model would, from the text of a PDF or from the name of the photo.
-fn read_invoices(project: &Project) {
+pub(crate) fn read_invoices(project: &Project) {
     project.model.answer(|request| {
         let facts = if mentions(request, "Alder Furniture") {
             json!({
@@ -205,8 +206,15 @@ fn invoices_writes_the_payments_that_pass_every_check() {
     read_invoices(&project);
 
     let documents = "samples/desks.pdf,samples/lunch.jpg,samples/paper.pdf";
-    let command = format!("run payments --set documents={documents} --json");
-    let run = cli(&project, &command).exits(0).json();
+    cli(
+        &project,
+        &format!("run payments --set documents={documents}"),
+    )
+    .exits(3)
+    .prints("add up to 468.6, but the total is 486.6");
+    let run = cli(&project, "reject last --note Misprinted --json")
+        .exits(0)
+        .json();
 
     let csv = project.read("out/payments.csv");
     let expected = [
@@ -218,10 +226,29 @@ fn invoices_writes_the_payments_that_pass_every_check() {
     assert_eq!(run["output"]["to_pay"], 4260.96);
     let refused = &run["output"]["refused"][0];
     assert_eq!(refused["index"], 2);
-    assert_contains(
-        refused["message"].as_str().unwrap(),
-        "add up to 468.6, but the total is 486.6",
-    );
+    assert_contains(refused["message"].as_str().unwrap(), "Misprinted");
+}
+
+#[test]
+fn invoices_pays_the_corrected_total() {
+    let project = copy_of("invoices");
+    read_invoices(&project);
+    cli(&project, "run payments --set documents=samples/paper.pdf").exits(3);
+
+    cli(&project, "approve last --set total=468.60").exits(0);
+
+    assert_contains(&project.read("out/payments.csv"), "2026-02-19,468.6");
+}
+
+#[test]
+fn invoices_refuses_a_correction_that_does_not_add_up() {
+    let project = copy_of("invoices");
+    read_invoices(&project);
+    cli(&project, "run invoice --set document=samples/paper.pdf").exits(3);
+
+    cli(&project, "approve last --set total=400")
+        .exits(1)
+        .prints("still do not add up to 400");
 }
 
 #[test]
@@ -289,11 +316,12 @@ fn invoices_runs_as_a_batch_and_passes_its_evals() {
     read_invoices(&project);
 
     let batch = "run invoice --batch samples/batch.csv --output report.csv";
-    cli(&project, batch).exits(1);
+    cli(&project, batch).exits(3);
 
     let report = project.read("report.csv");
     assert_eq!(report.lines().count(), 4);
     assert_contains(&report, "3960.36");
-    assert_contains(&report, "add up to 468.6");
+    assert_contains(&report, "waiting");
+    cli(&project, "runs show").prints("add up to 468.6");
     cli(&project, "eval invoices.read").exits(0);
 }

@@ -1,6 +1,6 @@
 """A stand-in for a helpdesk and a billing system, over the sample data.
 
-Usage: helpdesk.py ticket|customer|refund, with the arguments as JSON on standard input.
+Usage: helpdesk.py ticket|send|customer|refund, with the arguments as JSON on standard input.
 """
 
 from __future__ import annotations
@@ -9,6 +9,8 @@ import json
 import os
 import sqlite3
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -23,17 +25,47 @@ def refuse(reason: str) -> NoReturn:
     sys.exit(REFUSED)
 
 
-def ticket(args: dict[str, Any]) -> Any:
-    """Returns a ticket."""
-    ticket_id = args["ticket_id"]
+@contextmanager
+def transaction() -> Iterator[sqlite3.Connection]:
+    """Opens the record of what has been sent and refunded."""
+    with sqlite3.connect(DATA / "helpdesk.db", isolation_level=None) as ledger:
+        ledger.execute("BEGIN IMMEDIATE")
+        ledger.execute("CREATE TABLE IF NOT EXISTS messages (key PRIMARY KEY, ticket_id, text)")
+        ledger.execute("CREATE TABLE IF NOT EXISTS refunds (key PRIMARY KEY, charge_id, amount)")
+        yield ledger
+
+
+def find_ticket(ticket_id: str) -> Any:
+    """Returns a sample ticket, and refuses an unknown one."""
     if ticket_id not in SAMPLES["tickets"]:
         refuse(f"there is no ticket {ticket_id}")
     return SAMPLES["tickets"][ticket_id]
 
 
+def ticket(args: dict[str, Any]) -> Any:
+    """Returns a ticket, with the messages that have been sent to its customer."""
+    ticket_id = args["ticket_id"]
+    query = "SELECT text FROM messages WHERE ticket_id = ? ORDER BY rowid"
+    with transaction() as ledger:
+        sent = [text for (text,) in ledger.execute(query, [ticket_id])]
+    return {**find_ticket(ticket_id), "sent": sent}
+
+
+def send(args: dict[str, Any]) -> Any:
+    """Adds a message to a ticket, once for each key."""
+    key = os.environ["STIPULE_IDEMPOTENCY_KEY"]
+    ticket_id = args["ticket_id"]
+    find_ticket(ticket_id)
+
+    with transaction() as ledger:
+        row = [key, ticket_id, args["text"]]
+        ledger.execute("INSERT OR IGNORE INTO messages VALUES (?, ?, ?)", row)
+    return {"id": key}
+
+
 def customer(args: dict[str, Any]) -> Any:
     """Returns the customer who opened a ticket."""
-    customer_id = ticket(args)["customer"]
+    customer_id = find_ticket(args["ticket_id"])["customer"]
     return SAMPLES["customers"][customer_id]
 
 
@@ -44,10 +76,7 @@ def refund(args: dict[str, Any]) -> Any:
     amount = args["amount"]
     charged = {charge["id"]: charge["amount"] for charge in customer(args)["charges"]}
 
-    with sqlite3.connect(DATA / "refunds.db", isolation_level=None) as ledger:
-        ledger.execute("BEGIN IMMEDIATE")
-        ledger.execute("CREATE TABLE IF NOT EXISTS refunds (key PRIMARY KEY, charge_id, amount)")
-
+    with transaction() as ledger:
         earlier = find_refund(ledger, key)
         if earlier:
             return earlier
@@ -76,7 +105,7 @@ def total_refunded(ledger: sqlite3.Connection, charge_id: str) -> float:
 
 
 def main() -> None:
-    actions = {"ticket": ticket, "customer": customer, "refund": refund}
+    actions = {"ticket": ticket, "send": send, "customer": customer, "refund": refund}
     action = actions[sys.argv[1]]
     args = json.load(sys.stdin)
     json.dump(action(args), sys.stdout)

@@ -4,13 +4,13 @@
 pub(super) enum Template {
     /// Extract the facts from a customer's message, and draft a reply
     Intake,
-    /// Triage a ticket and refund it, with approval for large amounts (needs Python 3)
+    /// Triage a ticket from a webhook, ask the customer, and refund (needs Python 3)
     Support,
     /// Review a git diff with three parallel reviewers (needs Python 3)
     CodeReview,
     /// Implement, test and review a task with SKILL.md skills
     FeatureTeam,
-    /// Read invoices from PDFs and photos, check them against orders, and write a CSV
+    /// Read invoices from a folder, take corrections, and check them against orders
     Invoices,
 }
 
@@ -52,8 +52,10 @@ const SUPPORT: Files = files_in!(
         ".gitignore",
         "data/helpdesk.json",
         "schemas/Customer.yaml",
+        "schemas/Message.yaml",
         "schemas/Receipt.yaml",
         "schemas/Refund.yaml",
+        "schemas/Reply.yaml",
         "schemas/Ticket.yaml",
         "schemas/TicketId.yaml",
         "skills/draft_reply/evals/cases.yaml",
@@ -65,6 +67,7 @@ const SUPPORT: Files = files_in!(
         "skills/triage/knowledge/triage.md",
         "skills/triage/skill.yaml",
         "tools/helpdesk.py",
+        "workflows/ask_customer.yaml",
         "workflows/support.yaml",
     ]
 );
@@ -114,11 +117,13 @@ const INVOICES: Files = files_in!(
     [
         ".gitignore",
         "data/orders.csv",
+        "inbox/.gitignore",
         "samples/batch.csv",
         "samples/desks.pdf",
         "samples/lunch.jpg",
         "samples/paper.pdf",
         "schemas/Document.yaml",
+        "schemas/Invoice.yaml",
         "skills/read/evals/cases.yaml",
         "skills/read/instructions.md",
         "skills/read/skill.yaml",

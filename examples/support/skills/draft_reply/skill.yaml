@@ -8,6 +8,7 @@ input_schema:
   properties:
     ticket_id: {type: string}
     summary: {type: string}
+    details: {type: [string, "null"], description: What the customer added when we asked.}
     refunded: {type: number, minimum: 0}
 output_schema:
   type: object

@@ -1,0 +1,5 @@
+type: object
+required: [ticket_id, text]
+properties:
+  ticket_id: {type: string}
+  text: {type: string}

@@ -1,0 +1,4 @@
+type: object
+required: [text]
+properties:
+  text: {type: string}
