@@ -450,3 +450,59 @@ async fn a_program_uploads_a_file_and_no_path_is_read() {
     let for_another_user = runner.start(file.to_json(), None, "somebody else").await;
     assert!(for_another_user.is_err());
 }
+
+#[tokio::test]
+async fn a_program_sends_an_event_and_gets_the_run_that_it_has_woken() {
+    let example = Example::new();
+    let workflow = indoc! {"
+        steps:
+          paid:
+            wait: {event: paid, key: 7, schema: {type: number}}
+            timeout: 1h
+          pause: {sleep: 100ms, needs: [paid]}
+        output: ${{ steps.paid.output }}
+    "};
+    fs::write(example.folder.path().join("workflows/order.yaml"), workflow).unwrap();
+    let project = example.project();
+    let orders = project.runner("order", RunOptions::default()).await;
+    let run = orders.unwrap().run(json!({}), None).await.unwrap();
+    assert_eq!(run.status, Status::Waiting);
+
+    let paid = |data| stipule::NewEvent {
+        name: "paid".to_owned(),
+        key: json!(7),
+        id: None,
+        data,
+    };
+    let refusal = project.send_event(paid(json!("much"))).await.unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::InvalidInput);
+
+    let (sent, woken) = project.send_event(paid(json!(12))).await.unwrap();
+    assert_eq!(sent.woken, [run.id]);
+    assert_eq!(woken[0].run.as_ref().unwrap().output, 12);
+}
+
+#[tokio::test]
+async fn a_program_corrects_the_value_of_an_approval() {
+    let example = Example::new();
+    let workflow = indoc! {"
+        steps:
+          review: {approval: Check it, edit: {value: 21, schema: {type: number}}}
+        output: ${{ steps.review.output.value }}
+    "};
+    fs::write(example.folder.path().join("workflows/sum.yaml"), workflow).unwrap();
+    let project = example.project();
+    let sums = project.runner("sum", RunOptions::default()).await;
+    let run = sums.unwrap().run(json!({}), None).await.unwrap();
+    assert_eq!(run.waiting[0].edit.as_ref().unwrap().value, 21);
+
+    let correct = |value| Verdict {
+        answer: Answer::Correct(value),
+        ..approval()
+    };
+    let refused = project.answer(&run.id, correct(json!("twelve"))).await;
+    assert_eq!(refused.unwrap_err().kind(), ErrorKind::InvalidInput);
+
+    let approved = project.answer(&run.id, correct(json!(12))).await;
+    assert_eq!(approved.unwrap().output, 12);
+}
