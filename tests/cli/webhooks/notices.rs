@@ -211,6 +211,27 @@ fn a_redirect_is_a_failure_that_notices_send_tries_again() {
 }
 
 #[test]
+fn undelivered_notices_follow_a_corrected_url_and_go_to_no_other_entry() {
+    let wrong = receiver(404);
+    let other = receiver(200);
+    let corrected = receiver(200);
+    let project = project_with_secrets(CONSTANT);
+    project.configure(&notify_settings(ALL_KINDS, &[&wrong, &other]));
+    project.cli("run flow").exits(0);
+    wait_for_failures(&project, 1);
+
+    project.configure(&notify_settings(ALL_KINDS, &[&other]));
+    let removed = project.cli("notices send");
+    removed.exits(1).prints("does not have its `url`");
+
+    project.configure(&notify_settings(ALL_KINDS, &[&other, &corrected]));
+    project.cli("notices send").exits(0);
+
+    assert_eq!(distinct_ids(&corrected), distinct_ids(&wrong));
+    assert_eq!(other.requests().len(), 1);
+}
+
+#[test]
 fn a_receiver_that_is_gone_gets_nothing_until_a_person_sends_again() {
     let receiver = receiver(410);
     let project = project(CONSTANT, &receiver);

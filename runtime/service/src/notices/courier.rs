@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use stipule_engine::Timestamp;
 use stipule_engine::store::{NOTICE_RETENTION, NoticeLease, NoticeOutcome, OutboxRow};
 use stipule_webhooks::{Endpoint, SendError};
-use stipule_workspace::{Notifier, NotifyConfig, Result};
+use stipule_workspace::{DestinationConfig, Notifier, NotifyConfig, Result};
 
 use super::{Notices, message, retries};
 use crate::backend::Backend;
@@ -20,7 +20,7 @@ const DEFAULT_SERVER_URL: &str = "http://127.0.0.1:7878";
 const LEASE: Duration = Endpoint::TIMEOUT.saturating_add(Duration::from_secs(10));
 /// A process that lacks a destination's settings leaves its notices to the others for this long.
 const HEAD_START_OF_OTHERS: Duration = Duration::from_secs(30);
-const UNKNOWN_DESTINATION: &str = "`notify` in `stipule.yaml` does not have this destination";
+const UNKNOWN_DESTINATION: &str = "`notify` in `stipule.yaml` does not have its `url`";
 const DISABLED: &str = "the receiver has answered 410 Gone, so it gets no more notices until \
                         `stipule notices send` is run";
 
@@ -77,7 +77,7 @@ pub(super) struct Courier {
 }
 
 impl Courier {
-    /// Makes the courier of the destination with this id, which `settings` may not have.
+    /// Makes the courier of the route with this label, whose destination `settings` may not have.
     pub(super) fn new(
         notices: &Notices,
         settings: &NotifyConfig,
@@ -89,7 +89,7 @@ impl Courier {
             None => own_url.unwrap_or(DEFAULT_SERVER_URL),
         };
         let mut courier = Self {
-            name: destination.to_owned(),
+            name: "unknown".to_owned(),
             destination: destination.to_owned(),
             endpoint: Err(UNKNOWN_DESTINATION.to_owned()),
             server_url: server_url.trim_end_matches('/').to_owned(),
@@ -99,12 +99,28 @@ impl Courier {
         };
 
         if let Some(config) = settings.destination(destination) {
-            courier.name = config.name();
-            courier.endpoint = config
-                .endpoint()
-                .map_err(|error| error.message().to_owned());
+            courier.aim_at(config);
         }
         courier
+    }
+
+    /// Sends the notices of a destination whose `url` has been rewritten to the new URL.
+    ///
+    /// Only a person's command does this. To a server whose settings are out of date, the old URL
+    /// would look like the successor of the new one.
+    pub(super) fn follow_rewrite(&mut self, settings: &NotifyConfig) {
+        if settings.destination(&self.destination).is_none()
+            && let Some(successor) = settings.successor(&self.destination)
+        {
+            self.aim_at(successor);
+        }
+    }
+
+    fn aim_at(&mut self, config: &DestinationConfig) {
+        self.name = config.name();
+        self.endpoint = config
+            .endpoint()
+            .map_err(|error| error.message().to_owned());
     }
 
     /// Returns why this process cannot send to the destination, if it cannot.

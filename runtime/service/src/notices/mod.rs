@@ -117,8 +117,12 @@ impl Notices {
         }
 
         let mut couriers = Vec::new();
-        for id in store.due_destinations(Timestamp::now()).await? {
-            couriers.push(Courier::new(self, &settings, &id, None));
+        for label in store.due_destinations(Timestamp::now()).await? {
+            let mut courier = Courier::new(self, &settings, &label, None);
+            if pass == Pass::Forced {
+                courier.follow_rewrite(&settings);
+            }
+            couriers.push(courier);
         }
         let tallies = join_all(couriers.iter().map(|courier| courier.deliver(pass))).await;
 

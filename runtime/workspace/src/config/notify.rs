@@ -63,20 +63,45 @@ impl NotifyConfig {
     }
 
     /// Returns which kinds of notice go to which destinations.
+    ///
+    /// A route's label has the destination's id, its role, and the ids of the other destinations.
+    /// The last two tell a destination that is rewritten later from one that is removed.
     pub fn routes(&self) -> Vec<NoticeRoute> {
         let mut routes = Vec::new();
         for destination in &self.destinations {
+            let mut label = vec![destination.id.clone(), destination.role()];
+            for other in &self.destinations {
+                if other.id != destination.id {
+                    label.push(other.id.clone());
+                }
+            }
             routes.push(NoticeRoute {
-                destination: destination.id.clone(),
+                destination: label.join(" "),
                 kinds: destination.kinds.clone(),
             });
         }
         routes
     }
 
-    /// Returns the destination with this id, if the settings still have it.
-    pub fn destination(&self, id: &str) -> Option<&DestinationConfig> {
+    /// Returns the destination of the route with this label, if the settings still have its URL.
+    pub fn destination(&self, label: &str) -> Option<&DestinationConfig> {
+        let id = label.split(' ').next()?;
         self.destinations.iter().find(|known| known.id == id)
+    }
+
+    /// Returns the destination that has taken the place of the route with this label. That is the
+    /// only one with the same role that has been added since.
+    pub fn successor(&self, label: &str) -> Option<&DestinationConfig> {
+        let has_word = |word: &str| label.split(' ').any(|written| written == word);
+        let successors: Vec<_> = self
+            .destinations
+            .iter()
+            .filter(|new| has_word(&new.role()) && !has_word(&new.id))
+            .collect();
+        match successors[..] {
+            [only] => Some(only),
+            _ => None,
+        }
     }
 
     /// Reads the settings from the top level of `stipule.yaml`.
@@ -128,6 +153,17 @@ impl DestinationConfig {
             Protocol::Webhook(secret) => Ok(Endpoint::webhook(url, secret.keys(Scheme::Standard)?)),
             Protocol::Slack => Ok(Endpoint::slack(url)),
         }
+    }
+
+    /// Returns its protocol and its kinds as one word, such as `slack,approval,rollback`.
+    fn role(&self) -> String {
+        let mut parts = vec![self.protocol.key()];
+        for (name, kind) in KINDS {
+            if self.kinds.contains(kind) {
+                parts.push(name);
+            }
+        }
+        parts.join(",")
     }
 
     /// Returns the environment variables whose values are secrets.

@@ -48,7 +48,8 @@ fn looks_like_secret(text: &str) -> bool {
 
 /// Returns the diagnostic without its excerpt, if the excerpt seems to hold a secret.
 pub(super) fn conceal_secrets(mut diagnostic: Diagnostic) -> Diagnostic {
-    if !shows_secret(&diagnostic.span) {
+    let is_concealed = diagnostic.help.as_deref() == Some(ADVICE);
+    if is_concealed || !shows_secret(&diagnostic.span) {
         return diagnostic;
     }
 
