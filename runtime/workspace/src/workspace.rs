@@ -8,8 +8,8 @@ use stipule_engine::trace::Endpoint;
 use stipule_plan::Settings;
 use stipule_source::Report;
 
-use crate::config::{Config, TokenConfig};
-use crate::error::{Result, with_report};
+use crate::config::{Config, NotifyConfig, TokenConfig, TriggerConfig};
+use crate::error::{Error, Result, with_report};
 use crate::notifier::Notifier;
 use crate::project_dir::ProjectDir;
 use crate::skills::catalog::Catalog;
@@ -102,6 +102,28 @@ impl Workspace {
     /// Returns the tokens that the server accepts.
     pub fn tokens(&self) -> &[TokenConfig] {
         &self.config.tokens
+    }
+
+    /// Returns where notices go.
+    pub fn notify(&self) -> &NotifyConfig {
+        &self.config.notify
+    }
+
+    /// Returns the triggers, in the order in which they are written.
+    pub fn triggers(&self) -> &[TriggerConfig] {
+        &self.config.triggers
+    }
+
+    /// Finds a trigger by its name.
+    pub fn trigger(&self, name: &str) -> Result<&TriggerConfig> {
+        let triggers = self.triggers();
+        match triggers.iter().find(|trigger| trigger.name == name) {
+            Some(trigger) => Ok(trigger),
+            None => {
+                let names = triggers.iter().map(|trigger| &trigger.name);
+                Err(Error::unknown_name("trigger", name, names))
+            }
+        }
     }
 
     /// Returns the workflow files.

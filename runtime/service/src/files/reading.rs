@@ -20,7 +20,7 @@ pub(super) fn resolve_path(folder: &Path, text: &str) -> PathBuf {
 }
 
 /// Returns a path as a person in the current folder would write it.
-pub(super) fn show_path(path: &Path) -> String {
+pub(crate) fn show_path(path: &Path) -> String {
     let current = std::env::current_dir().unwrap_or_default();
     let path = path.strip_prefix(current).unwrap_or(path);
     path.strip_prefix(".").unwrap_or(path).display().to_string()
@@ -45,6 +45,13 @@ pub(super) fn read_path(path: &Path) -> Result<Vec<u8>, String> {
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(describe_error)?;
     Ok(bytes)
+}
+
+/// Reads a whole file of any type. Returns its value and its bytes.
+pub(crate) fn read_any_file(path: &Path) -> Result<(FileRef, Vec<u8>), String> {
+    let bytes = read_path(path)?;
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    Ok((inspect(&name, &bytes, MEDIA_TYPES)?, bytes))
 }
 
 /// Returns the value of a file with these bytes, if it is whole and of an accepted type.

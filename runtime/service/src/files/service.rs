@@ -51,9 +51,14 @@ impl Files {
         let (file, bytes) = blocking(check).await?;
 
         put(&self.backend, &file, bytes).await?;
-        let memo = upload_memo(caller, file.digest.as_str());
-        self.memos().write(&memo, &file, UPLOAD_LIFETIME).await?;
+        self.offer(&file, caller).await?;
         Ok(file)
+    }
+
+    /// Lets `caller` give a stored file to runs for a day.
+    pub(crate) async fn offer(&self, file: &FileRef, caller: &Caller) -> Result<()> {
+        let memo = upload_memo(caller, file.digest.as_str());
+        self.memos().write(&memo, file, UPLOAD_LIFETIME).await
     }
 
     /// Returns the files that a run holds, in the order in which it got them.

@@ -58,7 +58,7 @@ pub(super) fn plain_name(name: &str) -> String {
 }
 
 /// Stores the bytes of a file that [`describe`] has described.
-pub(super) async fn put(backend: &Backend, file: &FileRef, bytes: Vec<u8>) -> Result<()> {
+pub(crate) async fn put(backend: &Backend, file: &FileRef, bytes: Vec<u8>) -> Result<()> {
     let blob = NewBlob {
         digest: file.digest.clone(),
         bytes,

@@ -3,12 +3,14 @@
 mod fingerprint;
 mod workflows;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use stipule_source::{Diagnostic, FileTimes};
 use stipule_workspace::{
-    CheckedWorkflow, Error, ErrorKind, PinnedGraph, Result, TokenConfig, Workspace,
+    CheckedWorkflow, Error, ErrorKind, PinnedGraph, Result, TokenConfig, TriggerConfig, Workspace,
 };
+use tokio::sync::Mutex;
 
 use self::fingerprint::FileState;
 pub use self::fingerprint::Fingerprint;
@@ -20,6 +22,7 @@ use crate::planner::RunOptions;
 use crate::registry::{load_registry, load_rolled_back_skills};
 use crate::runs::runner::{Runner, RunnerFactory};
 use crate::services::Services;
+use crate::triggers::TriggeredWorkflow;
 
 /// A checked project, with a runner for each workflow.
 pub struct Snapshot {
@@ -29,6 +32,10 @@ pub struct Snapshot {
     pub workflows: Vec<ServedWorkflow>,
     /// The checker's warnings.
     pub warnings: Vec<Diagnostic>,
+    /// A task holds this while it launches firings, so that no other does the same work again.
+    pub launching: Mutex<()>,
+    /// The workflow of each trigger that starts one, by the trigger's name.
+    triggered: HashMap<String, TriggeredWorkflow>,
     workspace: Workspace,
     versions: ServedVersions,
 }
@@ -70,6 +77,23 @@ impl Snapshot {
     /// Returns the tokens that the server accepts.
     pub fn tokens(&self) -> &[TokenConfig] {
         self.workspace.tokens()
+    }
+
+    /// Returns the triggers.
+    pub fn triggers(&self) -> &[TriggerConfig] {
+        self.workspace.triggers()
+    }
+
+    /// Finds a trigger by its name.
+    pub fn trigger(&self, name: &str) -> Result<&TriggerConfig> {
+        self.workspace.trigger(name)
+    }
+
+    /// Returns the workflow that a trigger starts.
+    pub(crate) fn workflow_of(&self, trigger: &TriggerConfig) -> Result<&TriggeredWorkflow> {
+        let name = &trigger.name;
+        let workflow = self.triggered.get(name);
+        workflow.ok_or_else(|| Error::not_found(format!("the trigger `{name}` starts no workflow")))
     }
 
     /// Finds a workflow by its name, or else by the name of its file.
@@ -116,6 +140,8 @@ impl Snapshot {
             services,
             workflows,
             warnings: Vec::new(),
+            launching: Mutex::default(),
+            triggered: self.triggered.clone(),
             workspace,
             versions: self.versions,
         })
@@ -141,14 +167,20 @@ impl Snapshot {
         if diagnostics.iter().any(Diagnostic::is_error) {
             rolled_back = load_rolled_back_skills(services.backend(), &planner.registry).await?;
         }
-        let (workflows, warnings) =
-            blocking(move || planner.plan_all(diagnostics, &rolled_back)).await?;
+        let (workflows, warnings, triggered) = blocking(move || {
+            let (workflows, warnings) = planner.plan_all(diagnostics, &rolled_back)?;
+            let triggered = planner.plan_triggers(&workflows)?;
+            Ok((workflows, warnings, triggered))
+        })
+        .await?;
 
         tracing::info!(workflows = workflows.len(), "checked the project");
         Ok(Self {
             services,
             workflows,
             warnings,
+            launching: Mutex::default(),
+            triggered,
             workspace: workspace.rescan(),
             versions,
         })

@@ -8,10 +8,11 @@ use stipule_plan::{Arm, Plan, Prepared};
 use stipule_source::{Diagnostic, Files, suggest};
 use stipule_workspace::{
     CheckedWorkflow, Error, ProjectChecker, RegistrySnapshot, Remedy, Result, RollbackCheck,
-    StrandedWorkflow, Workspace,
+    StrandedWorkflow, Workspace, with_report,
 };
 
 use crate::runs::runner::{Runner, RunnerFactory};
+use crate::triggers::TriggeredWorkflow;
 
 /// Which versions of skills a server runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -88,6 +89,33 @@ impl WorkflowPlanner {
 
         name_duplicates_by_path(&mut workflows);
         Ok((workflows, diagnostics))
+    }
+
+    /// Finds each trigger's workflow among `workflows`, and checks the trigger against the very
+    /// plan that it will run. Returns them by the names of the triggers.
+    pub(super) fn plan_triggers(
+        &self,
+        workflows: &[ServedWorkflow],
+    ) -> Result<HashMap<String, TriggeredWorkflow>> {
+        let mut triggered = HashMap::new();
+        for trigger in self.workspace.triggers() {
+            let path = trigger.workflow_path(self.workspace.workflows());
+            let is_its_own = |workflow: &ServedWorkflow| Some(workflow.path.as_path()) == path;
+            let Some(index) = workflows.iter().position(is_its_own) else {
+                continue;
+            };
+
+            let plan = &workflows[index].plan;
+            let flows_needing_approval = with_report(|report| {
+                report.if_clean(|| Some(trigger.check_against(plan, report)))
+            })?;
+            let workflow = TriggeredWorkflow {
+                index,
+                flows_needing_approval,
+            };
+            triggered.insert(trigger.name.clone(), workflow);
+        }
+        Ok(triggered)
     }
 
     fn plan(&self, path: &Path) -> Result<ServedWorkflow> {

@@ -11,6 +11,7 @@ use stipule_source::{Diagnostic, Report};
 
 use super::allowed_tools::warn_of_missing_tools;
 use super::chat::check_chat;
+use super::triggers::{check_other_triggers, check_triggers_of};
 use super::unmatched::RuleChecker;
 use crate::compiler::Compiler;
 use crate::error::{Error, Result};
@@ -142,11 +143,15 @@ impl ProjectChecker<'_> {
 
         let mut plans = Vec::new();
         for path in &paths {
-            plans.extend(compiler.compile(path, &report));
+            if let Some(plan) = compiler.compile(path, &report) {
+                check_triggers_of(self.workspace, path, &plan, &report);
+                plans.push(plan);
+            }
         }
         warn_of_missing_tools(self.workspace, &plans, &report);
         if names.is_empty() {
             plans.extend(check_chat(self.workspace, self.registry, &report));
+            check_other_triggers(self.workspace, &report);
         }
         catalog.warn_of_instructions_in_use(&report);
         self.check_rules(&plans, &report);

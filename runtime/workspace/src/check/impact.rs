@@ -6,6 +6,7 @@ use std::sync::Arc;
 use stipule_plan::{Plan, Prepared};
 use stipule_source::{Diagnostic, Report};
 
+use super::triggers::check_triggers_of;
 use crate::compiler::Compiler;
 use crate::skills::registry::RegistrySnapshot;
 use crate::workspace::Workspace;
@@ -51,8 +52,8 @@ fn compare(
     let workflows = workspace.workflows();
     let mut impacts = Vec::new();
     for path in workflows.paths() {
-        let (_, old_errors) = compile(before, path);
-        let (plan, mut new_errors) = compile(after, path);
+        let (_, old_errors) = compile(workspace, before, path);
+        let (plan, mut new_errors) = compile(workspace, after, path);
         new_errors.retain(|error| !old_errors.iter().any(|old| is_same_mistake(old, error)));
 
         impacts.push(WorkflowImpact {
@@ -64,10 +65,18 @@ fn compare(
     impacts
 }
 
-/// Returns a workflow's plan and its errors, without its warnings.
-fn compile(compiler: &Compiler<'_>, path: &Path) -> (Option<Arc<Plan>>, Vec<Diagnostic>) {
+/// Returns a workflow's plan and its errors, with those of its triggers and without its warnings.
+fn compile(
+    workspace: &Workspace,
+    compiler: &Compiler<'_>,
+    path: &Path,
+) -> (Option<Arc<Plan>>, Vec<Diagnostic>) {
     let report = Report::default();
     let plan = compiler.compile(path, &report);
+    if let Some(plan) = &plan {
+        check_triggers_of(workspace, path, plan, &report);
+    }
+
     let mut errors = report.finish();
     errors.retain(Diagnostic::is_error);
     (plan, errors)

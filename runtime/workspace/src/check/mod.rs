@@ -7,4 +7,5 @@ mod counterparts;
 pub(crate) mod impact;
 mod paths;
 pub(crate) mod rollbacks;
+mod triggers;
 pub(crate) mod unmatched;

@@ -44,7 +44,7 @@ impl Variables {
         let defaults = report.keep(read_defaults(document)).unwrap_or_default();
 
         let mut all_expressions = expressions(document);
-        all_expressions.extend(policy_conditions(document));
+        all_expressions.extend(conditions(document));
 
         let mut values = json!({});
         for expression in all_expressions {
@@ -138,16 +138,20 @@ fn read_defaults(document: &Node) -> Read<Value> {
     }
 }
 
-/// Returns the well-formed `when` of each policy rule. These need no `${{ }}`, so [`expressions`]
-/// does not find them.
-fn policy_conditions(document: &Node) -> Vec<Expression> {
-    let Some(Ok(rules)) = document.get("policy").map(Node::list) else {
-        return Vec::new();
-    };
+/// Returns the well-formed `when` of each policy rule and each trigger. These need no `${{ }}`, so
+/// [`expressions`] does not find them.
+fn conditions(document: &Node) -> Vec<Expression> {
+    let mut owners: Vec<&Node> = Vec::new();
+    if let Some(Ok(rules)) = document.get("policy").map(Node::list) {
+        owners.extend(rules);
+    }
+    if let Some(Ok(triggers)) = document.get("triggers").map(Node::map) {
+        owners.extend(triggers.values().map(|entry| &entry.value));
+    }
 
     let mut conditions = Vec::new();
-    for rule in rules {
-        if let Some(when) = rule.get("when")
+    for owner in owners {
+        if let Some(when) = owner.get("when")
             && let Ok(condition) = when.excerpt().and_then(Expression::bare)
         {
             conditions.push(condition);

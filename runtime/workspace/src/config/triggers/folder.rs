@@ -1,0 +1,134 @@
+//! Reads the `folder` of a trigger, and says which files it takes.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use globset::{GlobBuilder, GlobMatcher};
+use stipule_source::Report;
+use stipule_source::yaml::{Fields, Node, Read};
+
+const DEFAULT_SETTLE: Duration = Duration::from_secs(2);
+
+/// Browsers, editors and tools that copy give a file such an ending until it is complete.
+const TEMPORARY_ENDINGS: [&str; 11] = [
+    "~",
+    ".tmp",
+    ".temp",
+    ".part",
+    ".partial",
+    ".filepart",
+    ".crdownload",
+    ".download",
+    ".opdownload",
+    ".swp",
+    ".lock",
+];
+/// Windows leaves these in folders, and hides them by an attribute.
+const SYSTEM_FILES: [&str; 2] = ["thumbs.db", "desktop.ini"];
+
+/// A folder that is watched for files.
+#[derive(Clone, Debug)]
+pub struct FolderConfig {
+    /// The folder, as it is written.
+    pub path: String,
+    /// How long a file must stay the same before it is taken.
+    pub settle: Duration,
+    glob: Option<GlobMatcher>,
+}
+
+impl FolderConfig {
+    /// Returns where the folder is, for the project at `root`.
+    pub fn location(&self, root: &Path) -> PathBuf {
+        match (self.path.strip_prefix("~/"), std::env::home_dir()) {
+            (Some(rest), Some(home)) => home.join(rest),
+            _ => root.join(&self.path),
+        }
+    }
+
+    /// Returns the pattern that a file's path must match.
+    pub fn glob(&self) -> &str {
+        self.glob.as_ref().map_or("*", |glob| glob.glob().glob())
+    }
+
+    /// Returns whether the file at this path within the folder is one to fire for.
+    pub fn takes(&self, path: &Path) -> bool {
+        !is_ignored(path) && self.glob.as_ref().is_none_or(|glob| glob.is_match(path))
+    }
+
+    /// Returns whether the subfolder at this path within the folder can hold such a file.
+    pub fn enters(&self, path: &Path) -> bool {
+        let glob = self.glob();
+        let is_in_reach = glob.contains("**") || path.iter().count() <= glob.matches('/').count();
+        is_in_reach && !is_ignored(path)
+    }
+}
+
+/// Returns whether the last part of a path is hidden or temporary.
+fn is_ignored(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default();
+    let name = name.to_string_lossy().to_lowercase();
+
+    // Office keeps `~$name.docx` beside an open document.
+    name.starts_with(['.', '~'])
+        || (name.starts_with('#') && name.ends_with('#'))
+        || TEMPORARY_ENDINGS
+            .iter()
+            .any(|ending| name.ends_with(ending))
+        || SYSTEM_FILES.contains(&name.as_str())
+}
+
+/// Reads `{path, glob, settle}`, or a path on its own.
+pub(super) fn read(node: &Node, report: &Report) -> Option<FolderConfig> {
+    if node.text().is_ok() {
+        return Some(FolderConfig {
+            path: report.keep(read_path(node))?,
+            settle: DEFAULT_SETTLE,
+            glob: None,
+        });
+    }
+
+    Fields::read(node, "`folder`", report, |fields| {
+        let path = fields.required("path", read_path);
+        let glob = fields.optional("glob", read_glob);
+        let settle = fields.optional("settle", Node::duration);
+        Some(FolderConfig {
+            path: path?,
+            settle: settle.unwrap_or(DEFAULT_SETTLE),
+            glob,
+        })
+    })
+}
+
+fn read_path(node: &Node) -> Read<String> {
+    let path = node.string()?;
+    if path.trim().is_empty() {
+        return Err(node.invalid("the path of the folder is empty"));
+    }
+    if path.contains('*') {
+        let help = "put the pattern in `glob`, as in `{path: inbox, glob: \"*.pdf\"}`";
+        return Err(node
+            .invalid("the path of a folder is not a pattern")
+            .help(help));
+    }
+    Ok(path)
+}
+
+fn read_glob(node: &Node) -> Read<GlobMatcher> {
+    let pattern = node.text()?.trim().trim_start_matches("./");
+    if pattern.is_empty() || pattern.starts_with(['/', '.']) || pattern.ends_with('/') {
+        let error = node.invalid("this pattern matches no file that a trigger takes");
+        return Err(error.help(
+            "write a pattern for the paths within the folder, such as `*.pdf` or `**/*.{png,jpg}`",
+        ));
+    }
+
+    // Scanners and cameras write `SCAN.PDF`.
+    let glob = GlobBuilder::new(pattern)
+        .case_insensitive(true)
+        .literal_separator(true)
+        .build();
+    match glob {
+        Ok(glob) => Ok(glob.compile_matcher()),
+        Err(error) => Err(node.invalid(error.to_string())),
+    }
+}
