@@ -4,7 +4,7 @@
 
 use stipule_engine::record::{Run, StepResult};
 use stipule_engine::store::{QueuePlace, Summary};
-use stipule_engine::{Failure, RunId, Status, Wait, WaitKind};
+use stipule_engine::{Failure, RunId, Status, Timestamp, Wait, WaitKind};
 
 use super::files::as_json;
 use super::layout::{Row, fields, labelled, table};
@@ -235,6 +235,12 @@ fn open_waits(run: &Run, program: &str) -> String {
 }
 
 fn answer_commands(run: &Run, wait: &Wait, program: &str) -> String {
+    let is_overdue = wait.expires_at.is_some_and(|at| at <= Timestamp::now());
+    if is_overdue && !wait.kind.is_for_person() {
+        let hint = how_to_wake(&run.id, program);
+        return styled(DIM, format!("That time has passed, so {hint}"));
+    }
+
     let mut target = format!("{} {}", run.id, shell_quote(wait.step.as_str()));
     // A step can ask about several calls, and this command must not answer the next.
     if wait.call.is_some() {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use stipule_engine::record::Run;
 use stipule_engine::{RunId, Status, Timestamp, WaitKind};
-use stipule_workspace::Result;
+use stipule_workspace::{Notifier, Result};
 use tokio::time::Instant;
 
 use super::accepted::Accepted;
@@ -50,7 +50,9 @@ enum Sighting {
 }
 
 /// What a waiter keeps from one look at a run to the next.
-struct Watch {
+struct Watch<'a> {
+    /// Who is told why the caller is kept waiting.
+    notifier: &'a Notifier,
     changes: Changes,
     /// The run whose turn this one waits for, with its changes.
     ahead: Option<(RunId, Changes)>,
@@ -82,8 +84,14 @@ impl RunWaiter {
     /// Returns once the run is due or at rest, or once this process is stopped. It drives nothing,
     /// and so is safe to cancel. A run that workers drive is never returned as due.
     pub async fn wait(&self, run: &RunId) -> Result<Waited> {
+        // A server's log is not the place for what each of its requests waits for.
+        self.watch(run, &Notifier::default()).await
+    }
+
+    async fn watch(&self, run: &RunId, notifier: &Notifier) -> Result<Waited> {
         let follower = self.follower();
         let mut watch = Watch {
+            notifier,
             changes: follower.history.subscribe(run).await,
             ahead: None,
             handed_over_at: None,
@@ -121,8 +129,9 @@ impl RunWaiter {
 
     /// Returns the run once it is at rest, and drives it whenever it is due until then.
     pub(crate) async fn see_through(&self, id: &RunId) -> Result<Run> {
+        let notifier = &self.follower().notifier;
         loop {
-            if let Waited::AtRest(run) = self.wait(id).await? {
+            if let Waited::AtRest(run) = self.watch(id, notifier).await? {
                 return Ok(*run);
             }
             if let Some(accepted) = self.pick_up(id).await? {
@@ -138,7 +147,7 @@ impl RunWaiter {
         self.scheduler.follower()
     }
 
-    async fn look(&self, id: &RunId, watch: &mut Watch) -> Result<Sighting> {
+    async fn look(&self, id: &RunId, watch: &mut Watch<'_>) -> Result<Sighting> {
         let follower = self.follower();
 
         // The inbox is read first, since a driver claims a run before it empties the inbox.
@@ -155,6 +164,7 @@ impl RunWaiter {
                 if short_sleep_end(&run).is_none() {
                     return Ok(at_rest(run));
                 }
+                watch.notifier.waiting_for("the end of a `sleep`");
                 Ok(Sighting::Pending(first_deadline(&run).map(instant_of)))
             }
             Status::Queued => self.on_queued(run, watch).await,
@@ -170,7 +180,7 @@ impl RunWaiter {
         }
     }
 
-    async fn on_queued(&self, run: Run, watch: &mut Watch) -> Result<Sighting> {
+    async fn on_queued(&self, run: Run, watch: &mut Watch<'_>) -> Result<Sighting> {
         let follower = self.follower();
         let (ahead, until) = match self.queues.state(follower, &run.id).await? {
             QueueState::HasTurn => return self.on_due(&run.id, watch).await,
@@ -190,11 +200,11 @@ impl RunWaiter {
         }
 
         let what = "an earlier run with the same `concurrency` key";
-        follower.notifier.waiting_for(what);
+        watch.notifier.waiting_for(what);
         Ok(Sighting::Pending(until))
     }
 
-    async fn on_due(&self, run: &RunId, watch: &mut Watch) -> Result<Sighting> {
+    async fn on_due(&self, run: &RunId, watch: &mut Watch<'_>) -> Result<Sighting> {
         let follower = self.follower();
         if !follower.expects_workers {
             return Ok(Sighting::Over(Waited::Due));

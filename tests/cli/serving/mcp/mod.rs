@@ -2,6 +2,7 @@
 
 mod clients;
 mod retries;
+mod waits;
 
 use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
