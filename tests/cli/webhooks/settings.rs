@@ -12,7 +12,12 @@ fn check_names_each_mistake_and_shows_no_secret() {
     let notify = |entry: &str| format!("notify: [{{{entry}}}]");
     let webhook = |keys: &str| format!("triggers: {{a: {{workflow: flow, webhook: {{{keys}}}}}}}");
 
+    let too_many: String = (0..=100)
+        .map(|n| format!("\n- {{on: approval, slack: {{url: 'https://example.com/{n}'}}}}"))
+        .collect();
+
     for (settings, message) in [
+        (format!("notify:{too_many}"), "at most 100 URLs"),
         (webhook("verify: github"), "needs `secret`"),
         (webhook("secret: '${{ secrets.A }}'"), "needs `verify`"),
         (

@@ -85,21 +85,21 @@ impl NoticeSender {
         };
         while couriers.tasks.try_join_next().is_some() {}
 
-        for id in store.due_destinations(Timestamp::now()).await? {
-            let latest_task = couriers.latest_task.get(&id);
+        for label in store.due_destinations(Timestamp::now()).await? {
+            let latest_task = couriers.latest_task.get(&label);
             if latest_task.is_some_and(|task| !task.is_finished()) {
                 continue;
             }
 
-            let entry = couriers.by_destination.entry(id.clone());
-            let courier = Arc::clone(entry.or_insert_with(|| self.courier(&id)));
+            let entry = couriers.by_destination.entry(label.clone());
+            let courier = Arc::clone(entry.or_insert_with(|| self.courier(&label)));
             let task = couriers.tasks.spawn(async move {
                 // Its leases run out, and the topic then wakes the sender again.
                 if let Err(error) = courier.deliver(Pass::Continuous).await {
                     tracing::debug!(%error, "the outbox cannot be updated");
                 }
             });
-            couriers.latest_task.insert(id, task);
+            couriers.latest_task.insert(label, task);
         }
         Ok(())
     }

@@ -15,6 +15,9 @@ use super::webhook_secret::WebhookSecret;
 use crate::error::Result;
 use crate::project_dir::ProjectDir;
 
+/// The label of each route lists them all, and has to fit into a database's index.
+const MAX_DESTINATIONS: usize = 100;
+
 const KINDS: &[(&str, NoticeKind)] = &[
     ("approval", NoticeKind::Approval),
     ("in_doubt", NoticeKind::InDoubt),
@@ -127,6 +130,10 @@ impl NotifyConfig {
             .iter_mut()
             .find(|known| known.id == new.id)
         else {
+            if self.destinations.len() == MAX_DESTINATIONS {
+                let message = format!("`notify` can have at most {MAX_DESTINATIONS} URLs");
+                return Err(node.invalid(message));
+            }
             self.destinations.push(new);
             return Ok(());
         };
