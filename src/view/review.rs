@@ -78,7 +78,7 @@ pub(super) fn changes(proposed: &Value, approved: &Value) -> Vec<String> {
     for key in before.keys().chain(added) {
         let old = before.get(key).copied();
         let new = after.get(key).copied();
-        if old == new {
+        if is_same(old, new) {
             continue;
         }
 
@@ -95,6 +95,16 @@ pub(super) fn changes(proposed: &Value, approved: &Value) -> Vec<String> {
         lines.push(format!("and {hidden} more"));
     }
     lines
+}
+
+/// A browser sends `180.0` back as `180`, which is no correction.
+fn is_same(old: Option<&Value>, new: Option<&Value>) -> bool {
+    if let (Some(Value::Number(old)), Some(Value::Number(new))) = (old, new)
+        && (old.is_f64() || new.is_f64())
+    {
+        return old.as_f64() == new.as_f64();
+    }
+    old == new
 }
 
 fn side_of_change(value: Option<&Value>) -> String {

@@ -95,7 +95,7 @@ function questionCard(question, { showsRun, onAnswered }) {
     call && h("pre", { tabindex: 0 }, escapeInvisible(JSON.stringify(call.args, null, 2))),
     question.show !== undefined && shownValue(question.show),
     fileButtons(question),
-    proposed && h("div", { class: "proposed" }, h("h3", {}, "Proposed value"), proposed),
+    proposed && h("div", {}, h("h3", {}, "Proposed value"), proposed),
     definitionList([
       ["For", approvers?.join(", ")],
       ["Until", expires_at && timestamp(expires_at)],
@@ -157,7 +157,20 @@ function valueEditor({ value, schema }) {
     const current = field.read() ?? null;
     return JSON.stringify(current) === JSON.stringify(value) ? undefined : current;
   };
-  return { element: h("div", { class: "input" }, fields, editAsJson), read };
+  const element = h("div", { class: "input" }, invisibleTextNotice(value), fields, editAsJson);
+  return { element, read };
+}
+
+/**
+ * Spells out a value that has invisible characters, which the controls of a form would hide.
+ * @type {(value: unknown) => HTMLElement | null}
+ */
+function invisibleTextNotice(value) {
+  const json = JSON.stringify(value);
+  if (escapeInvisible(json) === json) return null;
+
+  const text = "This value has invisible characters, which the form does not show:";
+  return h("div", { class: "notice waiting" }, text, shownValue(value));
 }
 
 /**

@@ -36,7 +36,7 @@ fn shown_text_is_whole_and_cannot_steer_the_terminal_or_pass_for_a_field() {
 fn why_and_decisions_keep_the_proposed_and_the_corrected_value() {
     let project = waiting_project();
     project
-        .cli("approve last --set total=12 --set paid=true")
+        .cli("approve last --set total=12 --set paid=true --set lines[0].amount=20.0")
         .exits(0);
 
     for decision in [&project.last_decisions()[0], &project.list("decisions")[0]] {
@@ -49,7 +49,7 @@ fn why_and_decisions_keep_the_proposed_and_the_corrected_value() {
             .cli(command)
             .prints("total: 21 → 12")
             .prints("paid: (missing) → true")
-            .omits("vendor: \"Acme\" →");
+            .omits("lines[0].amount");
     }
 }
 
