@@ -16,7 +16,7 @@ const ROWS_IN_A_BATCH: u32 = 2000;
 const ERASE_EVENTS: &str = "
     UPDATE events SET name = NULL, key = NULL, request = NULL WHERE request IS NOT NULL";
 
-/// Deletes all whose time is up by `now`.
+/// Deletes everything whose time is up by `now`.
 pub(crate) async fn expire(writer: &Writer, now: Timestamp) -> Result<(), StoreError> {
     while writer.write(move |db| delete_batch(db, now)).await? > 0 {}
     writer.write(erase_orphaned_events).await
@@ -76,7 +76,8 @@ pub(crate) fn erase_orphaned_events(db: &Connection) -> Result<(), Fault> {
     db.execute(&erase, [last_unneeded_event(db)?])?;
     db.execute_batch(
         "DELETE FROM taken_events
-         WHERE run = '' AND NOT EXISTS (SELECT 1 FROM events WHERE id = event AND request NOT NULL)",
+         WHERE run = ''
+             AND NOT EXISTS (SELECT 1 FROM events WHERE id = event AND request IS NOT NULL)",
     )?;
     Ok(())
 }

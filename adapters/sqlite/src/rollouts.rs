@@ -180,8 +180,8 @@ fn load(db: &Connection, numbers: impl Iterator<Item = u32>) -> Result<Vec<Rollo
     Ok(rollouts)
 }
 
-/// Stores rollouts, new or changed, with a notice of each rollback. Returns whether that has changed
-/// a routing.
+/// Stores rollouts, new or changed, with a notice of each rollback. Returns whether that has
+/// changed a routing.
 fn save(db: &Connection, router: &NoticeRouter, rollouts: &[Rollout]) -> Result<bool, Fault> {
     let mut changed_routing = false;
     for rollout in rollouts {

@@ -1,9 +1,11 @@
 //! PostgreSQL as the store, without Temporal.
 
+use indoc::indoc;
 use serde_json::{Value, json};
 use stipule_cluster::PostgresStore;
-use stipule_engine::RunId;
-use stipule_engine::store::RunLog;
+use stipule_engine::event::{ExternalEvent, Subject};
+use stipule_engine::store::{EventLog, Firings, NewFiring, RunLog, event_id};
+use stipule_engine::{RunId, Timestamp};
 
 use super::servers::{PASSWORD, Postgres, free_port};
 use super::{STORE, stored_at};
@@ -16,6 +18,23 @@ stipule_conformance::store_tests!({
     let second = open(&server);
     (server, first, second)
 });
+
+/// The two points at which [`hang_first_commit`] can hold a commit up.
+const BEFORE_IT_IS_STORED: &str = "pg_sleep(600)";
+const AFTER_IT_IS_STORED: &str = "set_config('synchronous_commit', 'on', true)";
+
+const CUT_CONNECTION: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE query = 'COMMIT' AND wait_event IN ('SyncRep', 'PgSleep')";
+
+/// A workflow whose runs take turns, and each wait for a reply.
+const TICKET: &str = indoc! {"
+    concurrency: {key: T-1}
+    output: ${{ steps.reply.output }}
+    steps:
+      reply:
+        wait: {event: replied, key: T-1}
+        timeout: 1h
+"};
 
 fn open(server: &Postgres) -> PostgresStore {
     PostgresStore::new(&server.url(), "DATABASE_URL").unwrap()
@@ -130,16 +149,16 @@ fn a_copy_is_whole_and_work_goes_on_from_it() {
     assert_eq!(rollout["samples"]["candidate"], 4);
 }
 
-/// Makes the first commit that has an entry evaluate `hang`, and names a synchronous standby that
-/// does not exist.
-fn hang_first_commit(server: &Postgres, hang: &str) {
+/// Makes the first commit that adds to a table evaluate `hang`, and names a synchronous standby
+/// that does not exist.
+fn hang_first_commit(server: &Postgres, table: &str, hang: &str) {
     server.sql(&format!(
         "CREATE SEQUENCE tries;
          CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
              IF nextval('public.tries') = 1 THEN PERFORM {hang}; END IF;
              RETURN NULL;
          END $$;
-         CREATE CONSTRAINT TRIGGER hang AFTER INSERT ON stipule.entries
+         CREATE CONSTRAINT TRIGGER hang AFTER INSERT ON stipule.{table}
          INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION hang()"
     ));
     server.sql("ALTER SYSTEM SET synchronous_commit = local");
@@ -149,26 +168,165 @@ fn hang_first_commit(server: &Postgres, hang: &str) {
 
 #[test]
 fn a_commit_whose_answer_is_lost_is_neither_lost_nor_made_twice() {
-    let before_it_is_stored = "pg_sleep(600)";
-    let after_it_is_stored = "set_config('synchronous_commit', 'on', true)";
-    let cut_connection = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-        WHERE query = 'COMMIT' AND wait_event IN ('SyncRep', 'PgSleep')";
-
-    for hang in [before_it_is_stored, after_it_is_stored] {
+    for hang in [BEFORE_IT_IS_STORED, AFTER_IT_IS_STORED] {
         let server = Postgres::start();
         let project = stored_at(serving::project(), &server.url());
         project.json("runs list");
-        hang_first_commit(&server, hang);
+        hang_first_commit(&server, "entries", hang);
 
         std::thread::scope(|scope| {
             let run = scope.spawn(|| project.json("run flow --set text=hi"));
-            eventually(|| server.sql(cut_connection) == "t");
+            eventually(|| server.sql(CUT_CONNECTION) == "t");
             assert_eq!(run.join().unwrap()["status"], "succeeded");
         });
 
         assert_eq!(server.sql("SELECT count(*) FROM stipule.entries"), "2");
         assert_eq!(project.model.requests().len(), 1);
     }
+}
+
+#[test]
+fn an_event_whose_answer_is_lost_is_stored_once_and_is_no_repeat() {
+    for hang in [BEFORE_IT_IS_STORED, AFTER_IT_IS_STORED] {
+        let server = Postgres::start();
+        let project = stored_at(Project::with_workflow(TICKET), &server.url());
+        let run = project.cli("run flow --json").exits(3).json();
+        hang_first_commit(&server, "events", hang);
+
+        std::thread::scope(|scope| {
+            let sent = scope.spawn(|| project.json("events send replied --key T-1 --data 7"));
+            eventually(|| server.sql(CUT_CONNECTION) == "t");
+            let sent = sent.join().unwrap().to_string();
+            assert!(sent.contains(string(&run["id"])), "{sent}");
+        });
+
+        assert_eq!(server.sql("SELECT count(*) FROM stipule.events"), "1");
+        assert_eq!(project.json("runs resume last")["output"], 7);
+    }
+}
+
+#[tokio::test]
+async fn a_firing_whose_answer_is_lost_is_stored_once() {
+    for hang in [BEFORE_IT_IS_STORED, AFTER_IT_IS_STORED] {
+        let server = Postgres::start();
+        let store = open(&server);
+        store.unfinished_firings("desk").await.unwrap();
+        hang_first_commit(&server, "firings", hang);
+
+        let cutter = std::thread::spawn(move || {
+            eventually(|| server.sql(CUT_CONNECTION) == "t");
+            server
+        });
+        let firing = NewFiring {
+            trigger: "desk".to_owned(),
+            id: "d-1".to_owned(),
+            fired_at: Timestamp::now(),
+            payload: json!({}),
+            files: Vec::new(),
+            forget_at: Timestamp::NEVER,
+        };
+        let added = store.add_firing(firing).await.unwrap();
+
+        let server = cutter.join().unwrap();
+        let numbers = server.sql("SELECT number FROM stipule.firings");
+        assert_eq!(numbers, added.firing.number.to_string());
+    }
+}
+
+/// A driver that was paused finds its timer before its watcher has found the event.
+#[test]
+fn a_busy_driver_reads_its_inbox_before_it_lets_a_wait_time_out() {
+    let server = Postgres::start();
+    let workflow = indoc! {"
+        steps:
+          slow: {skill: echo, with: {text: hi}}
+          reply: {wait: {event: replied, key: T-1}, timeout: 4s, on_error: continue}
+    "};
+    let project = stored_at(Project::with_workflow(workflow), &server.url());
+    project.model.answer(|_| no_reply());
+    let driver = project.start_until("run flow", "hi");
+    driver.signal("STOP");
+
+    let deadline = server.sql("SELECT expires_at FROM stipule.listeners");
+    let deadline = Timestamp(deadline.parse().unwrap());
+    let subject = Subject {
+        name: "replied".to_owned(),
+        key: "T-1".to_owned(),
+    };
+    let event = ExternalEvent {
+        id: event_id(&subject, None),
+        subject,
+        data: json!("in time"),
+        sender: "someone".to_owned(),
+        senders_id: None,
+        sent_at: deadline.0 - 1,
+    };
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    runtime.block_on(open(&server).send_event(event)).unwrap();
+    eventually(|| Timestamp::now() > deadline);
+    driver.signal("CONT");
+
+    eventually(|| server.sql("SELECT count(*) FROM stipule.listeners") == "0");
+    let run = project.json("runs show last");
+    assert_eq!(run["steps"]["reply"]["output"], "in time");
+}
+
+/// A deadlock is retried, so only the server's own count shows it.
+#[tokio::test]
+async fn crossing_writes_do_not_deadlock() {
+    let server = Postgres::start();
+    stipule_conformance::races::crossing_writes_all_go_through(open(&server), open(&server)).await;
+
+    // A session reports its counts when it ends, at the latest.
+    server.sql(
+        "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity
+         WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()",
+    );
+    assert_eq!(
+        server.sql("SELECT sum(deadlocks) FROM pg_stat_database"),
+        "0"
+    );
+}
+
+#[test]
+fn a_copy_has_the_listeners_the_queues_and_the_events() {
+    let server = Postgres::start();
+    let project = Project::with_workflow(TICKET);
+    let send = "events send replied --key T-1 --data";
+    project.cli(&format!("{send} 0 --id old")).exits(0);
+    let first = project.cli("run flow --json").exits(3).json();
+    let second = project.cli("run flow --json").exits(3).json();
+    assert_eq!(second["status"], "queued");
+
+    let project = stored_at(project, &server.url());
+    project.cli("store copy").exits(0);
+    project.cli(&format!("{send} 0 --id old")).exits(0);
+    project.cli(&format!("{send} 1")).exits(0);
+    project.cli(&format!("{send} 2")).exits(0);
+
+    for (run, output) in [(first, 1), (second, 2)] {
+        let resume = format!("runs resume {}", string(&run["id"]));
+        assert_eq!(project.json(&resume)["output"], output);
+    }
+}
+
+#[test]
+fn a_pruned_event_is_gone_from_the_tables_files() {
+    let server = Postgres::start();
+    let project = stored_at(Project::with_workflow(TICKET), &server.url());
+    project.cli("run flow").exits(3);
+    for key in ["T-1", "dana@example.com"] {
+        let send = format!("events send replied --key {key} --data");
+        project
+            .cli_with_arg(&send, r#""dana@example.com""#)
+            .exits(0);
+    }
+    project.cli("runs resume last").exits(0);
+    server.sql("ANALYZE");
+    assert!(server.tables_contain("dana@example.com"));
+
+    assert_eq!(project.json("runs prune --older-than 0s")["runs"], 1);
+    assert!(!server.tables_contain("dana@example.com"));
 }
 
 #[test]

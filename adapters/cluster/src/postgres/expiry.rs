@@ -69,7 +69,7 @@ const ERASE_FAILED_FIRINGS: &str = "
     )
     DELETE FROM firing_blobs WHERE firing IN (SELECT number FROM erased)";
 
-/// Deletes all whose time is up by `now`.
+/// Deletes everything whose time is up by `now`.
 pub(super) async fn expire(database: &Database, now: Timestamp) -> Result<(), StoreError> {
     while !database
         .write(DELETE_FIRINGS, &[&millis(now)])

@@ -13,8 +13,8 @@ use super::values::{Values, millis, timestamp};
 /// Whoever has stored a run for a worker is given this long to hand it over.
 const HANDOVER: Duration = Duration::from_secs(3);
 
-/// Gives the due runs, given the values of [`due_limits`]. The `ANY` makes the planner look the runs
-/// up by id, however many rows it expects.
+/// Gives the due runs, given the values of [`due_limits`]. The `ANY` makes the planner look the
+/// runs up by id, however many rows it expects.
 pub(super) const DUE: &str = "
     SELECT id FROM (
         SELECT number, id, driver FROM runs

@@ -225,8 +225,8 @@ async fn lock(
     Ok(rollouts?)
 }
 
-/// Stores rollouts, new or changed, with a notice of each rollback. Returns whether that has changed
-/// a routing.
+/// Stores rollouts, new or changed, with a notice of each rollback. Returns whether that has
+/// changed a routing.
 async fn save(
     transaction: &Transaction,
     router: &NoticeRouter,

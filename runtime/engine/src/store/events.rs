@@ -16,8 +16,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::json;
-use stipule_contracts::Digest;
-use stipule_contracts::schema::Schema;
+use stipule_contracts::{Digest, Schema};
 use stipule_source::json;
 
 use super::{InboxRequest, StoreError};

@@ -21,7 +21,8 @@ pub trait Firings: Send + Sync {
     async fn add_firing(&self, firing: NewFiring) -> Result<AddedFiring, StoreError>;
 
     /// Records what has become of a firing. Returns false if [`FiringOutcome::replaces`] says that
-    /// its present state stands, or if there is no such firing.
+    /// its present state stands, or if there is no such firing. After a lost connection, that state
+    /// may be the one that this very call has recorded.
     async fn settle_firing(&self, number: i64, outcome: FiringOutcome) -> Result<bool, StoreError>;
 
     /// Returns one page of firings, without their payloads.

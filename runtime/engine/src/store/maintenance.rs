@@ -29,8 +29,8 @@ pub trait Maintenance: Send + Sync {
     /// The data of an event that the run has taken goes as soon as no unfinished run can get it.
     async fn delete_run(&self, run: &RunId) -> Result<Deletion, StoreError>;
 
-    /// Deletes the events, the firings and the notices whose time is up by `now`. If there are
-    /// none, this is a few lookups in indexes.
+    /// Deletes the events, the firings and the notices whose time is up by `now`, and erases the
+    /// data of deleted runs' events that is no longer needed.
     async fn expire(&self, now: Timestamp) -> Result<(), StoreError>;
 
     /// Looks for damage, tries a write, and describes the store.
