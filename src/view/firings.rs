@@ -56,6 +56,10 @@ fn trigger(status: &TriggerStatus, invocation: &str) -> String {
     }
 
     let last = match &status.last {
+        // Its reason follows among the failures.
+        Some(last) if last.state == "failed" => {
+            format!("{}  {}", timestamp(last.time), state(last))
+        }
         Some(last) => format!(
             "{}  {}  {}",
             timestamp(last.time),

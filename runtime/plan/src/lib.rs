@@ -43,7 +43,7 @@ pub use prompt_parts::{GuidanceSizes, PartKind, PromptPart};
 pub use resolved::{Arm, Resolved, VersionChoice};
 pub use settings::{ModelOptions, ModelProfile, Settings, normalize_feature};
 pub use skill_call::{Guidance, MentionedSkill, ModelId, SkillCall};
-pub use trigger::TriggerMapping;
+pub use trigger::{MappedFiring, TriggerMapping};
 pub use workflow::{
     Assertion, Budget, ChatOptions, Concurrency, ConcurrencyGroup, Editable, EventWait, ForEach,
     OnError, Options, Repeat, Retry, Review, Scope, Sleep, WhenBusy, Workflow,

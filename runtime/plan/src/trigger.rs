@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use stipule_contracts::file::FileRef;
 use stipule_source::yaml::Fields;
 
-use crate::expression::{Expression, Formula, With};
+use crate::expression::{EvalError, Expression, Formula, Scope};
 use crate::key_text;
 
 /// The expressions of a trigger. They read the firing as `trigger`, and the project's `vars`.
@@ -21,6 +22,20 @@ pub struct TriggerMapping {
     pub vars: Arc<Value>,
 }
 
+/// What a trigger makes of a firing that passes `when`.
+pub struct MappedFiring {
+    /// The input of the run, or the data of the event.
+    pub input: Value,
+    /// The key of the event, or empty text if the trigger has none.
+    pub key: String,
+}
+
+struct FiringScope<'a> {
+    vars: &'a Value,
+    firing: &'a Value,
+    file_text: Option<&'a str>,
+}
+
 impl TriggerMapping {
     /// Reads the keys `when`, `with` and `key` of a trigger.
     pub fn read(fields: &mut Fields<'_>, vars: Arc<Value>) -> Self {
@@ -33,32 +48,67 @@ impl TriggerMapping {
         }
     }
 
-    /// Says whether a firing passes `when`.
-    pub fn accepts(&self, firing: &Value) -> Result<bool, String> {
-        let Some(when) = &self.when else {
-            return Ok(true);
+    /// Evaluates its expressions for a firing. Returns nothing if `when` is false.
+    ///
+    /// `file_text` is the text of `trigger.file`. If that is needed and is not given, the error is
+    /// [`EvalError::FileNotRead`].
+    pub fn evaluate(
+        &self,
+        firing: &Value,
+        file_text: Option<&str>,
+    ) -> Result<Option<MappedFiring>, EvalError> {
+        let scope = FiringScope {
+            vars: &self.vars,
+            firing,
+            file_text,
         };
-        when.holds(&With(&*self.vars, "trigger", firing))
-            .map_err(|error| format!("`when` failed: {error}"))
+        if let Some(when) = &self.when
+            && !when.holds(&scope).map_err(|error| failed("when", error))?
+        {
+            return Ok(None);
+        }
+
+        let mut mapped = MappedFiring {
+            input: json!({}),
+            key: String::new(),
+        };
+        if let Some(with) = &self.with {
+            mapped.input = with
+                .evaluate(&scope)
+                .map_err(|error| failed("with", error))?;
+        }
+        if let Some(key) = &self.key {
+            let value = key.evaluate(&scope).map_err(|error| failed("key", error))?;
+            mapped.key =
+                key_text(&value).map_err(|cause| failed("key", EvalError::Value(cause)))?;
+        }
+        Ok(Some(mapped))
+    }
+}
+
+impl Scope for FiringScope<'_> {
+    fn get(&self, name: &str) -> Option<&Value> {
+        if name == "trigger" {
+            return Some(self.firing);
+        }
+        self.vars.get(name)
     }
 
-    /// Returns the input or the event data for a firing.
-    pub fn input(&self, firing: &Value) -> Result<Value, String> {
-        let Some(with) = &self.with else {
-            return Ok(json!({}));
-        };
-        with.evaluate(&With(&*self.vars, "trigger", firing))
-            .map_err(|error| format!("`with` failed: {error}"))
+    /// A body can have the shape of a file, and a digest is no permission.
+    fn file_text(&self, file: &FileRef) -> Result<&str, EvalError> {
+        if FileRef::of(&self.firing["file"]).is_none_or(|own| own.digest != file.digest) {
+            let message = "a trigger can read the text only of `trigger.file`";
+            return Err(EvalError::Value(message.to_owned()));
+        }
+        self.file_text
+            .ok_or_else(|| EvalError::FileNotRead(file.digest.clone()))
     }
+}
 
-    /// Returns the key of the event for a firing.
-    pub fn event_key(&self, firing: &Value) -> Result<String, String> {
-        let Some(key) = &self.key else {
-            return Err("the trigger has no `key`".to_owned());
-        };
-        let value = key
-            .evaluate(&With(&*self.vars, "trigger", firing))
-            .map_err(|error| format!("`key` failed: {error}"))?;
-        key_text(&value).map_err(|reason| format!("`key` failed: {reason}"))
+/// Names the key whose expression has failed.
+fn failed(key: &str, error: EvalError) -> EvalError {
+    match error {
+        EvalError::FileNotRead(_) => error,
+        _ => EvalError::Value(format!("`{key}` failed: {error}")),
     }
 }

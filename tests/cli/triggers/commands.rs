@@ -184,3 +184,26 @@ fn a_trigger_can_send_an_event() {
         .prints("woke 1 run");
     assert_eq!(project.json("runs show last")["output"], "Firefox");
 }
+
+#[test]
+fn a_trigger_reads_the_text_of_its_own_file_and_of_no_other() {
+    let project = project(TAKE_TEXT);
+    set_triggers(
+        &project,
+        indoc! {"
+        notes: {folder: inbox, workflow: flow, with: {text: '${{ trigger.file | text }}'}}
+        whole: {folder: inbox, workflow: flow, with: {text: '${{ trigger.file | tojson }}'}}
+        desk: {WEBHOOK, workflow: flow, with: {text: '${{ trigger.body | text }}'}}
+    "},
+    );
+    project.write("note.txt", "Call Ada.");
+    assert_eq!(
+        project.json("triggers fire notes --file note.txt")["output"],
+        "Call Ada."
+    );
+
+    let run = project.json("triggers fire whole --file note.txt");
+    project.write("body.json", string(&run["output"]));
+    let fired = project.cli("triggers fire desk --body body.json");
+    fired.exits(1).prints("only of `trigger.file`");
+}

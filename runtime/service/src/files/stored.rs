@@ -68,7 +68,7 @@ pub(crate) async fn put(backend: &Backend, file: &FileRef, bytes: Vec<u8>) -> Re
 }
 
 /// Returns the bytes of a stored file.
-pub(super) async fn fetch(backend: &Backend, file: &FileRef) -> Result<Vec<u8>> {
+pub(crate) async fn fetch(backend: &Backend, file: &FileRef) -> Result<Vec<u8>> {
     let bytes = backend.store().await?.blob(&file.digest).await?;
     bytes.ok_or_else(|| Error::not_found(format!("`{}` is no longer in the store", file.name)))
 }

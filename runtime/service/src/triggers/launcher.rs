@@ -1,5 +1,6 @@
 //! Making a run or an event of a stored firing, and recording what has become of it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -7,12 +8,15 @@ use stipule_contracts::Digest;
 use stipule_contracts::file::FileRef;
 use stipule_engine::store::{Firing, FiringOutcome, FiringState, StoreError};
 use stipule_engine::{RunId, Timestamp};
+use stipule_plan::MappedFiring;
+use stipule_plan::expression::EvalError;
 use stipule_workspace::{Error, ErrorKind, Result, TriggerConfig, TriggerTarget};
 
 use super::payload::Payload;
 use super::service::Triggers;
 use crate::caller::Caller;
 use crate::events::NewEvent;
+use crate::files::stored::{extract_text, fetch};
 use crate::runs::accepted::Accepted;
 use crate::snapshot::Snapshot;
 
@@ -147,21 +151,17 @@ impl<'a> Launcher<'a> {
         file: Option<FileRef>,
         room: Room,
     ) -> Result<Option<Deed>> {
-        let mapping = &trigger.mapping;
-        if !mapping.accepts(data).map_err(Error::invalid_input)? {
+        let Some(MappedFiring { input, key }) = self.evaluate(trigger, data, file.as_ref()).await?
+        else {
             return Ok(Some(Deed::Filtered));
-        }
-        let input = mapping.input(data).map_err(Error::invalid_input)?;
+        };
         let services = &self.snapshot.services;
         let caller = Caller::named(trigger.principal());
 
         if let TriggerTarget::Event { name } = &trigger.target {
             let event = NewEvent {
                 name: name.clone(),
-                key: mapping
-                    .event_key(data)
-                    .map_err(Error::invalid_input)?
-                    .into(),
+                key: key.into(),
                 id: Some(key_of(firing)),
                 data: input,
             };
@@ -183,6 +183,26 @@ impl<'a> Launcher<'a> {
             .start_triggered(input, &key_of(firing), &caller, flows)
             .await?;
         Ok(Some(Deed::Started(run)))
+    }
+
+    /// Evaluates a trigger's expressions. The file is read only if they ask for its text.
+    async fn evaluate(
+        &self,
+        trigger: &TriggerConfig,
+        data: &Value,
+        file: Option<&FileRef>,
+    ) -> Result<Option<MappedFiring>> {
+        let mut result = trigger.mapping.evaluate(data, None);
+        if let Err(EvalError::FileNotRead(_)) = result
+            && let Some(file) = file
+        {
+            let bytes = fetch(&self.triggers.backend, file).await?;
+            let text = extract_text(file, Arc::new(bytes))
+                .await
+                .map_err(Error::invalid_input)?;
+            result = trigger.mapping.evaluate(data, Some(&text));
+        }
+        result.map_err(|error| Error::invalid_input(error.to_string()))
     }
 
     async fn payload(&self, firing: &Firing) -> Result<Payload> {
