@@ -43,7 +43,12 @@ fn api() -> Api {
 
         .upload(FILES_PATH, &[Run, Approve], "Upload a file", files::upload)
         .get("/api/runs/{id}/files", &[Read], "List a run's files", files::list)
-        .get("/api/runs/{id}/files/{digest}", &[Read, Run, Approve], "Download a file", files::download)
+        .get(
+            "/api/runs/{id}/files/{digest}",
+            &[Read, Run, Approve],
+            "Download a file",
+            files::download,
+        )
 
         .post("/api/events", &[Event], "Send an event", send_event::send)
         .get("/api/triggers", &[Read], "List triggers", triggers::list)
