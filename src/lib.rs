@@ -53,7 +53,7 @@ pub mod engine {
 
     /// What a person can say to a run.
     pub mod event {
-        pub use stipule_engine::event::Answer;
+        pub use stipule_engine::event::{Answer, Edit};
     }
 
     /// What is recorded of a run.

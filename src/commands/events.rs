@@ -80,7 +80,8 @@ async fn send(args: SendArgs, context: &Context) -> Result<Exit> {
         // The steps of several runs cannot share one display.
         project.live.count_runs(sent.woken.len() as u64);
     }
-    let woken = events.wake(&sent.woken).await;
+    let count_run = || project.live.runs_ended(1, 0, || {});
+    let woken = events.wake_and_report(&sent.woken, count_run).await;
     project.live.clear();
 
     let (described, counted) = woken.split_at(woken.len().min(MAX_DESCRIBED_RUNS));

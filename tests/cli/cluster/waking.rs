@@ -15,6 +15,7 @@ fn project_on(postgres: &Postgres) -> Project {
 fn events_and_queues_work_on_postgres() {
     let postgres = Postgres::start();
     let project = project_on(&postgres);
+    queues::run_batch_in_order(&project);
     events::deliver_events(&project);
     queues::take_turns(&project);
     queues::reject_when_busy(&project);
@@ -36,9 +37,8 @@ fn runs_of_one_key_never_overlap() {
 fn events_and_queues_work_through_workers() {
     let cluster = Cluster::new(Project::with_workflow(AWAIT_REPLY), "");
     let _workers = [cluster.start_worker(""), cluster.start_worker("")];
+    queues::run_batch_in_order(&cluster.client);
     events::deliver_events(&cluster.client);
-
-    // The workers have the model's key, and ask the client's model.
     queues::take_turns(&cluster.client);
     queues::reject_when_busy(&cluster.client);
 }

@@ -96,6 +96,16 @@ pub(crate) fn reject_when_busy(project: &Project) {
     run_until(project, "R-1", "waiting");
 }
 
+/// Runs a batch whose lines share a key. The model must not have been asked before.
+pub(crate) fn run_batch_in_order(project: &Project) {
+    project.write_workflow("flow", ONE_AT_A_TIME);
+    let texts: Vec<_> = (0..12).map(|number| number.to_string()).collect();
+    project
+        .pipe(&batch_input(&texts), "run flow --batch -")
+        .exits(0);
+    assert_took_turns(project, &texts);
+}
+
 #[test]
 fn runs_of_one_key_go_in_order_of_arrival() {
     take_turns(&project());
@@ -133,12 +143,7 @@ fn a_limit_lets_that_many_runs_go() {
 
 #[test]
 fn a_batch_runs_the_lines_of_one_key_in_order() {
-    let project = Project::with_workflow(ONE_AT_A_TIME);
-    let texts: Vec<_> = (0..12).map(|number| number.to_string()).collect();
-    project
-        .pipe(&batch_input(&texts), "run flow --batch -")
-        .exits(0);
-    assert_took_turns(&project, &texts);
+    run_batch_in_order(&project());
 }
 
 #[test]

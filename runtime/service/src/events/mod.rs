@@ -16,6 +16,7 @@ use stipule_workspace::{Error, Result};
 
 use crate::caller::Caller;
 use crate::runs::control::Runs;
+use crate::services::Services;
 
 /// How many of the runs that one event has woken are driven at once.
 const CONCURRENT_RUNS: usize = 64;
@@ -23,6 +24,7 @@ const CONCURRENT_RUNS: usize = 64;
 /// Sends events, and wakes the runs that wait for them.
 #[derive(Clone)]
 pub struct Events {
+    pub(crate) services: Services,
     pub(crate) runs: Runs,
 }
 
@@ -104,32 +106,55 @@ impl Events {
     /// Carries on each of these runs until it ends or waits again, here or on a worker. A run that
     /// another process drives is returned as it stands.
     pub async fn wake(&self, runs: &[RunId]) -> Vec<WokenRun> {
-        stream::iter(runs.to_vec())
+        self.wake_and_report(runs, || {}).await
+    }
+
+    /// Does the same as [`wake`](Self::wake), and calls `report` as it is done with each run.
+    pub async fn wake_and_report(&self, ids: &[RunId], mut report: impl FnMut()) -> Vec<WokenRun> {
+        let mut sharing_plans = None;
+        if ids.len() > 1 {
+            sharing_plans = self.runs_that_share_plans().await;
+        }
+        let runs = sharing_plans.as_ref().unwrap_or(&self.runs);
+
+        let mut waking = stream::iter(ids.to_vec())
             .map(|id| async move {
-                let run = Box::pin(self.wake_one(&id)).await;
+                let run = Box::pin(wake_one(runs, &id)).await;
                 WokenRun { id, run }
             })
-            .buffered(CONCURRENT_RUNS)
-            .collect()
-            .await
+            .buffered(CONCURRENT_RUNS);
+
+        let mut woken = Vec::new();
+        while let Some(run) = waking.next().await {
+            woken.push(run);
+            report();
+        }
+        woken
     }
 
-    async fn wake_one(&self, id: &RunId) -> Result<Run> {
-        let run = self.runs.history().run(id).await?;
-        let is_left_to_workers = self.runs.scheduler.follower().expects_workers;
-        if run.status == Status::Running && !is_left_to_workers {
-            return Ok(run);
-        }
-
-        // A run that was interrupted while it waited is due too, and no waiter would take it.
-        if run.status == Status::Interrupted
-            && !self.runs.drivers.stop.is_requested()
-            && let Some(accepted) = self.runs.pick_up(id).await?
-        {
-            return accepted.with_waiter(self.runs.waiter()).finish().await;
-        }
-        self.runs.waiter().see_through(id).await
+    /// Freezes the settings, so that the runs of one workflow start each of its MCP servers once.
+    /// If the settings have a mistake, each run reports that itself.
+    async fn runs_that_share_plans(&self) -> Option<Runs> {
+        let workspace = self.services.workspace().await.ok()?;
+        self.services.frozen_on(&workspace).runs().await.ok()
     }
+}
+
+async fn wake_one(runs: &Runs, id: &RunId) -> Result<Run> {
+    let run = runs.history().run(id).await?;
+    let is_left_to_workers = runs.scheduler.follower().expects_workers;
+    if run.status == Status::Running && !is_left_to_workers {
+        return Ok(run);
+    }
+
+    // A run that was interrupted while it waited is due too, and no waiter would take it.
+    if run.status == Status::Interrupted
+        && !runs.drivers.stop.is_requested()
+        && let Some(accepted) = runs.pick_up(id).await?
+    {
+        return accepted.with_waiter(runs.waiter()).finish().await;
+    }
+    runs.waiter().see_through(id).await
 }
 
 fn refusal(mismatch: &Mismatch) -> Error {

@@ -29,10 +29,13 @@ pub(super) struct QueueWatch {
 /// How the queue stands for one run.
 pub(super) enum QueueState {
     HasTurn,
-    /// The run `ahead` is on its way to its end. That holds until it changes, or `until` comes.
+    /// A run that has a turn is on its way to its end.
     Moving {
-        ahead: RunId,
+        holder: RunId,
+        /// When that may no longer be so, even if the holder has not changed.
         until: Option<Instant>,
+        /// How many runs will get their turn before this one.
+        ahead: u64,
     },
     /// Each run that has a turn waits for something that may take long, or has no driver.
     Stalled,
@@ -56,23 +59,27 @@ impl QueueWatch {
             return Ok(QueueState::HasTurn);
         }
 
-        for ahead in place.holders {
-            let activity = activity_of(follower, &ahead).await?;
+        for holder in place.holders {
+            let activity = activity_of(follower, &holder).await?;
             if !matches!(activity, Activity::Due) {
-                self.undriven_since().remove(&ahead);
+                self.undriven_since().remove(&holder);
             }
 
             let until = match activity {
                 Activity::Driven => None,
                 Activity::SleepingUntil(end) => Some(end),
                 Activity::Due if follower.expects_workers => None,
-                Activity::Due => Some(self.first_seen_undriven(&ahead) + USUAL_PICK_UP),
+                Activity::Due => Some(self.first_seen_undriven(&holder) + USUAL_PICK_UP),
                 Activity::Waiting => continue,
             };
             let is_abandoned = matches!(activity, Activity::Due)
                 && until.is_some_and(|until| until <= Instant::now());
             if !is_abandoned {
-                return Ok(QueueState::Moving { ahead, until });
+                return Ok(QueueState::Moving {
+                    holder,
+                    until,
+                    ahead: place.ahead,
+                });
             }
         }
         Ok(QueueState::Stalled)

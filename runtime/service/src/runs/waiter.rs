@@ -23,6 +23,12 @@ const MAX_SHORT_SLEEP: Duration = Duration::from_secs(60);
 /// A run stays due while a relative has a driver, and is not claimed more often than this.
 const PAUSE_AFTER_LOST_CLAIM: Duration = Duration::from_millis(50);
 
+/// A queued run is told of its own turn at once, and looks at the holder only to notice a stall.
+/// The further back it is, the less often it does so. Otherwise each commit of the holder would
+/// cost a read for every run in the queue.
+const PAUSE_PER_PLACE: Duration = Duration::from_millis(100);
+const MAX_PAUSE_IN_QUEUE: Duration = Duration::from_secs(5);
+
 /// Waits until a run is due, and then gets it a driver.
 #[derive(Clone)]
 pub struct RunWaiter {
@@ -54,10 +60,17 @@ struct Watch<'a> {
     /// Who is told why the caller is kept waiting.
     notifier: &'a Notifier,
     changes: Changes,
-    /// The run whose turn this one waits for, with its changes.
-    ahead: Option<(RunId, Changes)>,
+    holder: Option<Holder>,
     /// When the workers were told that the run is due, for as long as it stays so.
     handed_over_at: Option<Instant>,
+}
+
+/// The run whose turn a queued run waits for.
+struct Holder {
+    run: RunId,
+    changes: Changes,
+    /// Its changes are not heeded before this time.
+    ignored_until: Instant,
 }
 
 impl RunWaiter {
@@ -93,7 +106,7 @@ impl RunWaiter {
         let mut watch = Watch {
             notifier,
             changes: follower.history.subscribe(run).await,
-            ahead: None,
+            holder: None,
             handed_over_at: None,
         };
 
@@ -111,7 +124,7 @@ impl RunWaiter {
 
             tokio::select! {
                 () = follower.next_change(&mut watch.changes) => {}
-                () = next_change_ahead(&mut watch.ahead) => {}
+                () = next_change_of(&mut watch.holder) => {}
                 () = sleep_until_if_set(look_again_at) => {}
             }
         }
@@ -182,26 +195,35 @@ impl RunWaiter {
 
     async fn on_queued(&self, run: Run, watch: &mut Watch<'_>) -> Result<Sighting> {
         let follower = self.follower();
-        let (ahead, until) = match self.queues.state(follower, &run.id).await? {
+        let (holder, until, ahead) = match self.queues.state(follower, &run.id).await? {
             QueueState::HasTurn => return self.on_due(&run.id, watch).await,
             QueueState::Stalled => return Ok(at_rest(run)),
-            QueueState::Moving { ahead, until } => (ahead, until),
+            QueueState::Moving {
+                holder,
+                until,
+                ahead,
+            } => (holder, until, ahead),
         };
-
-        // The run ahead must be looked at once more, now that no change to it can be missed.
-        if watch
-            .ahead
-            .as_ref()
-            .is_none_or(|(known, _)| *known != ahead)
-        {
-            let changes = follower.history.subscribe(&ahead).await;
-            watch.ahead = Some((ahead, changes));
-            return Ok(Sighting::Changed);
-        }
-
         let what = "an earlier run with the same `concurrency` key";
         watch.notifier.waiting_for(what);
-        Ok(Sighting::Pending(until))
+
+        let pause = PAUSE_PER_PLACE.mul_f64(ahead as f64 + 1.0);
+        let ignored_until = Instant::now() + pause.min(MAX_PAUSE_IN_QUEUE);
+        if let Some(known) = &mut watch.holder
+            && known.run == holder
+        {
+            known.ignored_until = ignored_until;
+            let until = until.map(|until| until.max(ignored_until));
+            return Ok(Sighting::Pending(until));
+        }
+
+        // The holder may have changed before this subscription, so it needs another look.
+        watch.holder = Some(Holder {
+            changes: follower.history.subscribe(&holder).await,
+            run: holder,
+            ignored_until,
+        });
+        Ok(Sighting::Pending(Some(ignored_until)))
     }
 
     async fn on_due(&self, run: &RunId, watch: &mut Watch<'_>) -> Result<Sighting> {
@@ -226,11 +248,12 @@ fn at_rest(run: Run) -> Sighting {
     Sighting::Over(Waited::AtRest(Box::new(run)))
 }
 
-async fn next_change_ahead(ahead: &mut Option<(RunId, Changes)>) {
-    match ahead {
-        Some((_, changes)) => changes.changed().await,
-        None => std::future::pending().await,
-    }
+async fn next_change_of(holder: &mut Option<Holder>) {
+    let Some(holder) = holder else {
+        return std::future::pending().await;
+    };
+    tokio::time::sleep_until(holder.ignored_until).await;
+    holder.changes.changed().await;
 }
 
 /// Returns the earliest deadline of a run that can do nothing but wait.
