@@ -50,14 +50,15 @@ pub(crate) fn as_handshake(scheme: Scheme, headers: &HeaderMap, body: &Value) ->
     }
 }
 
-/// Returns the id that the sender has given a delivery, if a replay could not change it.
+/// Returns the id that the sender has given a delivery, if it has given one.
 pub(crate) fn stated_id(scheme: Scheme, headers: &HeaderMap, body: &Value) -> Option<String> {
     let id = match scheme {
         Scheme::Standard => {
             headers::optional(headers, "webhook-id").or(headers::optional(headers, "svix-id"))
         }
-        // `X-GitHub-Delivery` is not signed, so anybody who has seen a request can change it.
-        Scheme::GitHub => None,
+        // This id is not signed. But honest deliveries can have equal bodies, so knowing them by
+        // what is signed would lose one.
+        Scheme::GitHub => headers::optional(headers, "x-github-delivery"),
         Scheme::Stripe => body["id"].as_str(),
         Scheme::Slack => body["event_id"].as_str(),
         Scheme::Token => {

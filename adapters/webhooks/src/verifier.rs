@@ -64,7 +64,7 @@ impl Verifier {
             return Ok(handshake);
         }
 
-        // Without an id that is signed, a request is known by all that is signed.
+        // Without an id, a request is known by all that is signed.
         let mut id = delivery::stated_id(self.scheme, headers, &body);
         if id.is_none()
             && let Some(signed) = &signed

@@ -72,19 +72,22 @@ fn each_delivery_starts_one_run_however_often_it_comes() {
 }
 
 #[test]
-fn a_github_delivery_is_known_by_its_body_since_its_id_is_not_signed() {
+fn a_github_delivery_is_known_by_its_id_or_else_by_its_body() {
     let project = project();
     let server = ApiServer::new(&project, "");
-    let is_repeat = |id: &str, event: &str, body: &str| {
-        let request = Hook::new("github", id, body).request(&server);
-        send(request.header("x-github-event", event)).expect_status(200)["repeat"] == true
+    let is_repeat = |id: &str, body: &str| {
+        let response = Hook::new("github", id, body).send(&server);
+        response.expect_status(200)["repeat"] == true
     };
 
-    assert!(!is_repeat("d-1", "issues", r#"{"n": 1}"#));
-    assert!(is_repeat("d-2", "issues", r#"{"n": 1}"#));
-    assert!(is_repeat("d-3", "push", r#"{"n": 1}"#));
-    assert!(!is_repeat("d-1", "issues", r#"{"n": 2}"#));
-    assert_eq!(bodies(&project), [json!({"n": 1}), json!({"n": 2})]);
+    assert!(!is_repeat("d-1", r#"{"n": 1}"#));
+    assert!(is_repeat("d-1", r#"{"n": 1}"#));
+    assert!(!is_repeat("d-2", r#"{"n": 1}"#));
+
+    assert!(!is_repeat("", r#"{"n": 2}"#));
+    assert!(is_repeat("", r#"{"n": 2}"#));
+    assert!(!is_repeat("", r#"{"n": 3}"#));
+    assert_eq!(pluck(&bodies(&project), "/n"), [1, 1, 2, 3]);
 }
 
 #[test]
