@@ -1,8 +1,8 @@
 //! The instants at which a cron line fires in a zone, through every change of its clocks.
 //!
-//! croner has rules of its own for clock changes. By them, `0 2,14 * * *` misses a run in spring
-//! and runs three times in autumn, or else `0 */12 * * *` does where clocks change at midnight.
-//! So it is asked only about wall clocks.
+//! croner is asked only about wall clocks, since none of its rules for clock changes will do. By
+//! its default, `0 2,14 * * *` misses a run in spring and has one too many in autumn. Its other
+//! rules do the same to `0 */2 * * *`, or pause a frequent job for the hour that is repeated.
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;

@@ -24,7 +24,7 @@ const SEARCHED_FIRINGS: u32 = 1000;
 pub struct TriggerStatus {
     /// Its name.
     pub name: String,
-    /// `schedule`, `webhook` or `folder`. It is `removed` if only unfinished firings are left of it.
+    /// `schedule`, `webhook` or `folder`, or `removed` if only unfinished firings are left of it.
     pub kind: &'static str,
     /// Its cron line and zone, its URL's path, or its folder and pattern.
     pub source: Option<String>,
