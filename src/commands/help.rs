@@ -17,6 +17,10 @@ const GROUPS: &[(&str, &[&str])] = &[
         "Test and release a skill",
         &["eval", "replay", "rollout", "feedback", "decisions"],
     ),
+    (
+        "Connect to other systems",
+        &["events", "triggers", "notices"],
+    ),
     ("Deploy", &["serve", "mcp", "worker", "store"]),
     (
         "Other commands",

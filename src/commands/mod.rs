@@ -12,9 +12,11 @@ pub(crate) mod context;
 mod decisions;
 mod doctor;
 mod eval;
+mod events;
 mod feedback;
 mod help;
 mod init;
+mod notices;
 mod outcome;
 mod plan;
 mod result_file;
@@ -24,6 +26,7 @@ mod runs;
 mod schema;
 mod serve;
 mod skills;
+mod triggers;
 mod why;
 mod workflows;
 
@@ -77,8 +80,11 @@ pub(crate) enum Command {
     ]))]
     Run(run::Args),
     /// Approve a waiting step and resume its run
-    #[command(after_help = examples(&["stipule approve last --note 'Checked the invoice'"]))]
-    Approve(answer::Args),
+    #[command(after_help = examples(&[
+        "stipule approve last --note 'Checked the invoice'",
+        "stipule approve last --set total=12",
+    ]))]
+    Approve(answer::ApproveArgs),
     /// Reject a waiting step and resume its run
     Reject(answer::Args),
     /// Show which skill version and model made each decision of a run
@@ -87,6 +93,13 @@ pub(crate) enum Command {
     /// List, inspect, resume, cancel and delete runs
     #[command(subcommand)]
     Runs(runs::Command),
+    /// Send an event to the runs that wait for it, or list events
+    #[command(subcommand)]
+    #[command(after_help = examples(&[
+        r#"stipule events send customer.replied --key T-1 --data '{"answer": "Firefox"}'"#,
+        "stipule events list --key T-1",
+    ]))]
+    Events(events::Command),
 
     /// List and create workflows
     #[command(subcommand)]
@@ -120,6 +133,17 @@ pub(crate) enum Command {
 
     /// Start the HTTP API, the web UI and the MCP endpoint
     Serve(serve::Args),
+    /// List the schedules, webhooks and folders that start runs, or fire one by hand
+    #[command(subcommand)]
+    #[command(after_help = examples(&[
+        "stipule triggers list --from 2027-10-29",
+        "stipule triggers fire helpdesk --body delivery.json",
+        "stipule triggers fire scans --file invoice.pdf",
+    ]))]
+    Triggers(triggers::Command),
+    /// List and send the notices that have not been delivered
+    #[command(subcommand)]
+    Notices(notices::Command),
     /// Serve the workflows as MCP tools on standard input and output
     Mcp(serve::McpArgs),
     /// Execute runs from a Temporal task queue (needs the `cluster` feature)
@@ -166,9 +190,10 @@ impl Command {
             Self::Check(args) => check::execute(args, context).await,
             Self::Plan(args) => plan::execute(args, context).await,
             Self::Run(args) => run::execute(args, context).await,
-            Self::Approve(args) => answer::execute(args, Answer::Approve, context).await,
+            Self::Approve(args) => answer::approve(args, context).await,
             Self::Reject(args) => answer::execute(args, Answer::Reject, context).await,
             Self::Runs(command) => runs::execute(command, context).await,
+            Self::Events(command) => events::execute(command, context).await,
             Self::Why(args) => why::execute(&args, context).await,
             Self::Workflows(command) => workflows::execute(command, context),
             Self::Skills(command) => skills::execute(command, context).await,
@@ -178,6 +203,8 @@ impl Command {
             Self::Rollout(command) => rollout::execute(command, context).await,
             Self::Feedback(args) => feedback::execute(args, context).await,
             Self::Serve(args) => serve::execute(args, context).await,
+            Self::Triggers(command) => triggers::execute(command, context).await,
+            Self::Notices(command) => notices::execute(command, context).await,
             Self::Mcp(args) => serve::mcp(args, context).await,
             Self::Worker(args) => cluster::worker(args, context).await,
             Self::Store(command) => cluster::store(command, context).await,

@@ -6,15 +6,19 @@
 
 pub(crate) mod doctor;
 pub(crate) mod eval;
+pub(crate) mod events;
 pub(crate) mod files;
+pub(crate) mod firings;
 pub(crate) mod github;
 mod graph;
 mod layout;
 mod live;
 pub(crate) mod log;
 pub(crate) mod manager;
+pub(crate) mod notices;
 mod output;
 pub(crate) mod plan;
+mod review;
 pub(crate) mod rollout;
 pub(crate) mod run;
 pub(crate) mod skill;

@@ -43,6 +43,12 @@ tested_pages! {
     #[ignore = "needs Python"]
     adopt_a_skill: "docs/guides/adopt-a-skill.md",
     process_invoices: "docs/guides/process-invoices.md",
+    #[ignore = "needs curl and jq"]
+    wait_for_an_event: "docs/guides/wait-for-an-event.md",
+    #[ignore = "needs jq"]
+    run_on_a_schedule: "docs/guides/run-on-a-schedule.md",
+    #[ignore = "needs curl and OpenSSL"]
+    receive_a_webhook: "docs/guides/receive-a-webhook.md",
     run_in_ci: "docs/guides/run-in-ci.md",
     #[ignore = "needs curl and jq"]
     deploy: "docs/guides/deploy.md",

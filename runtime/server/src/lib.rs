@@ -7,14 +7,17 @@
 mod access;
 mod api;
 mod error;
+mod hooks;
 mod mcp;
 mod metrics;
+mod notices;
 mod options;
 mod run_view;
 mod server;
 mod state;
 mod tasks;
 mod trace;
+mod triggers;
 mod ui;
 mod upkeep;
 

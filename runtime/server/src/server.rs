@@ -10,8 +10,10 @@ use stipule_workspace::{Error, Result};
 use tokio::net::TcpListener;
 
 use crate::access::Exposure;
+use crate::notices::send_notices;
 use crate::options::Options;
 use crate::state::ServerState;
+use crate::triggers::fire_triggers;
 use crate::{api, upkeep};
 
 /// How long answers may still be written once every run has been let go.
@@ -62,17 +64,22 @@ impl Server {
     /// Returns a link to the web UI with the token that was made at the start, if one was.
     pub fn sign_in_link(&self) -> Option<String> {
         let token = self.state.generated_token.as_ref()?;
-        let url = if self.address.ip().is_unspecified() {
+        Some(format!("{}/?token={token}", self.url_for_links()))
+    }
+
+    /// A browser cannot open an address such as `0.0.0.0`.
+    fn url_for_links(&self) -> String {
+        if self.address.ip().is_unspecified() {
             format!("http://localhost:{}", self.address.port())
         } else {
             self.url()
-        };
-        Some(format!("{url}/?token={token}"))
+        }
     }
 
     /// Serves until `shutdown`. Runs that outlast the drain are left interrupted, and the next
     /// start resumes them.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) {
+        let own_url = self.url_for_links();
         let state = self.state;
         let listener = self.listener.tap_io(|stream| _ = stream.set_nodelay(true));
         let closing = state.tasks.closing().clone().cancelled_owned();
@@ -85,9 +92,13 @@ impl Server {
             self.fingerprint,
         ));
         tokio::spawn(upkeep::recover_due_runs(Arc::clone(&state)));
+        tokio::spawn(fire_triggers(Arc::clone(&state)));
+        tokio::spawn(upkeep::expire_records(Arc::clone(&state)));
+        let notices = tokio::spawn(send_notices(Arc::clone(&state), Some(own_url)));
 
         shutdown.await;
         state.tasks.drain(state.options.drain).await;
         _ = tokio::time::timeout(GRACE_FOR_CONNECTIONS, connections).await;
+        notices.abort();
     }
 }

@@ -9,12 +9,15 @@
 //! | Check or plan a workflow | [`Planner`] |
 //! | Start runs | [`Runner`], [`Batch`], [`Chat`] |
 //! | Resume, cancel, fork or answer a run | [`Runs`], [`Forks`], [`Approvals`] |
+//! | Store, launch or list the firings of triggers | [`Triggers`], [`Launcher`] |
+//! | Send an event | [`Events`] |
 //! | Look at runs and decisions | [`History`], [`Decisions`] |
 //! | Upload a file, or get those of a run | [`Files`] |
 //! | Show, compare or publish a skill | [`Skills`], [`Publisher`] |
 //! | Gather evidence on a version | [`Evals`], [`Replays`], [`Scores`] |
 //! | Roll a version out | [`Rollouts`], [`RolloutReports`] |
 //! | Keep a server or a worker going | [`Snapshot`], [`DueRuns`], [`run_worker`] |
+//! | Send notices, or see those that are undelivered | [`Notices`], [`NoticeSender`] |
 //! | Check keys, endpoints and the store | [`Doctor`] |
 #![warn(missing_docs)]
 
@@ -26,12 +29,14 @@ mod changes;
 mod chat;
 mod doctor;
 mod evals;
+mod events;
 mod feedback;
 mod files;
 mod history;
 mod json_lines;
 mod loader;
 mod memos;
+mod notices;
 mod planner;
 mod registry;
 mod restore;
@@ -40,9 +45,10 @@ mod runs;
 mod services;
 mod skills;
 mod snapshot;
+mod triggers;
 mod worker;
 
-pub use self::approvals::{Approvals, Verdict};
+pub use self::approvals::{Approvals, Proposal, Verdict};
 pub use self::backend::Backend;
 pub use self::blocking::start_up;
 pub use self::caller::{Caller, current_user};
@@ -52,6 +58,9 @@ pub use self::doctor::checks::Doctor;
 pub use self::doctor::report::{Checkup, Finding};
 pub use self::evals::cases::{AddedCase, EvalOptions, Evals};
 pub use self::evals::replay::{ReplayReport, ReplayedDecision, Replays};
+pub use self::events::expiry::expire_old_records;
+pub use self::events::list::{EventFilter, ListedEvent};
+pub use self::events::{Events, NewEvent, SentEvent, WokenRun};
 pub use self::feedback::{Score, Scores, StoredScores};
 pub use self::files::fields::anchor_paths;
 pub use self::files::intake::is_same_input;
@@ -65,17 +74,23 @@ pub use self::history::selector::RunSelector;
 pub use self::history::writes::Writes;
 pub use self::json_lines::BadLines;
 pub use self::memos::Memos;
+pub use self::notices::{FailedDestination, NoticeSender, Notices, SentNotices, UndeliveredNotice};
 pub use self::planner::{Planner, RunOptions};
 pub use self::rollouts::commands::{ChangeOptions, RolloutOutcome, Rollouts, StartOptions};
 pub use self::rollouts::status::RolloutReports;
 pub use self::runs::accepted::Accepted;
-pub use self::runs::batch::{Batch, BatchOptions, BatchRun, MAX_INPUT_BYTES};
+pub use self::runs::batch::{Batch, BatchEnd, BatchOptions, BatchRun, MAX_INPUT_BYTES};
 pub use self::runs::control::Runs;
 pub use self::runs::forks::{ForkOptions, ForkStart, Forks};
 pub use self::runs::recovery::DueRuns;
 pub use self::runs::runner::Runner;
+pub use self::runs::waiter::{RunWaiter, Waited, first_deadline};
 pub use self::services::Services;
 pub use self::skills::lookup::{SkillDetails, SkillSource, Skills};
 pub use self::skills::publish::{Publication, Publisher};
 pub use self::snapshot::{Fingerprint, LoadedSnapshot, ServedVersions, ServedWorkflow, Snapshot};
+pub use self::triggers::{
+    Delivered, FiringView, FolderWatcher, Launch, Launched, Launcher, ManualFiring, Room,
+    ScheduleClock, TriggerStatus, Triggers,
+};
 pub use self::worker::{WorkerOptions, run_worker};

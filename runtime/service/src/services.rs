@@ -15,6 +15,7 @@ use crate::doctor::checks::Doctor;
 use crate::evals::cases::Evals;
 use crate::evals::harness::HarnessFactory;
 use crate::evals::replay::Replays;
+use crate::events::Events;
 use crate::feedback::Scores;
 use crate::files::service::Files;
 use crate::files::stored::StoredFiles;
@@ -23,6 +24,7 @@ use crate::history::decisions::Decisions;
 use crate::history::runs::History;
 use crate::loader::WorkspaceLoader;
 use crate::memos::Memos;
+use crate::notices::Notices;
 use crate::planner::{Planner, RunOptions};
 use crate::restore::Restorer;
 use crate::rollouts::commands::Rollouts;
@@ -37,6 +39,7 @@ use crate::runs::scheduler::local::{LocalScheduler, PlanCache};
 use crate::runs::scheduler::temporal::TemporalScheduler;
 use crate::skills::lookup::Skills;
 use crate::skills::publish::Publisher;
+use crate::triggers::Triggers;
 
 /// Hands out the services of one project, each with the parts that it needs. It has no logic of
 /// its own.
@@ -213,6 +216,14 @@ impl Services {
         })
     }
 
+    /// Returns the service that sends events.
+    pub async fn events(&self) -> Result<Events> {
+        Ok(Events {
+            services: self.clone(),
+            runs: self.runs().await?,
+        })
+    }
+
     /// Returns the service that forks runs.
     pub async fn forks(&self) -> Result<Forks> {
         Ok(Forks {
@@ -323,6 +334,24 @@ impl Services {
         Doctor {
             planner: self.planner(),
             harnesses: self.harness_factory(),
+        }
+    }
+
+    /// Returns the service that stores and lists the firings of triggers.
+    pub fn triggers(&self) -> Triggers {
+        Triggers {
+            backend: self.backend().clone(),
+            loader: self.loader.clone(),
+            notifier: self.notifier().clone(),
+        }
+    }
+
+    /// Returns the service that sends notices.
+    pub fn notices(&self) -> Notices {
+        Notices {
+            backend: self.backend().clone(),
+            dir: self.dir().clone(),
+            notifier: self.notifier().clone(),
         }
     }
 

@@ -37,6 +37,46 @@ properties:
         description: >-
           Whether prompts include the skill catalog, and skill references in messages are expanded.
         type: [boolean, string]
+  triggers:
+    description: What starts runs and sends events while `stipule serve` runs, by name.
+    type: object
+    additionalProperties:
+      type: object
+      additionalProperties: false
+      properties:
+        schedule:
+          description: A cron line, or a cron line with its time zone.
+          type: [object, string]
+          required: [cron]
+          additionalProperties: false
+          properties:
+            cron: {description: "`MINUTE HOUR DAY MONTH WEEKDAY`, such as `30 2 * * MON-FRI`.", type: string}
+            timezone: {description: "An IANA name, such as `Europe/Berlin`.", type: string, default: UTC}
+        webhook:
+          description: How the requests to `POST /hooks/NAME` are verified.
+          type: object
+          required: [verify, secret]
+          additionalProperties: false
+          properties:
+            verify: {enum: [standard, github, stripe, slack, token]}
+            secret: {description: "The secret, written as `${{ secrets.NAME }}`.", type: string}
+            header: {description: "For `token`, the header that has it.", type: string}
+        folder:
+          description: A folder in which each new file fires the trigger.
+          type: [object, string]
+          required: [path]
+          additionalProperties: false
+          properties:
+            path: {description: "The folder, from the project's root.", type: string}
+            glob: {description: "The files to take, in any letter case.", type: string, default: "*"}
+            settle: {description: How long a file must stay the same., type: string, default: 2s}
+        when:
+          description: A condition over `trigger`. A firing does nothing unless it holds.
+          type: [string, boolean]
+        workflow: {description: The workflow to start., type: string}
+        event: {description: The event to send., type: string}
+        key: {description: The key of the event., type: [string, number]}
+        with: {description: "The run's input, or the event's data."}
   specializations:
     type: object
     additionalProperties: false
@@ -301,6 +341,9 @@ properties:
     type: object
     additionalProperties: false
     properties:
+      public_url:
+        description: The address at which people reach the server. The links in notices start with it.
+        type: string
       tokens:
         description: The tokens that callers use to authenticate to `stipule serve`.
         type: array
@@ -313,7 +356,38 @@ properties:
             token_env:
               description: The environment variable that contains the token.
               type: string
-            may: {type: [array, string], items: {enum: [run, read, approve, feedback, rollout]}}
+            may: {type: [array, string], items: {enum: [run, read, approve, event, feedback, rollout]}}
+  notify:
+    description: Where to send notices, and of what.
+    type: array
+    items:
+      type: object
+      required: ["on"]
+      oneOf: [{required: [webhook]}, {required: [slack]}]
+      additionalProperties: false
+      properties:
+        "on":
+          type: [array, string]
+          minItems: 1
+          items: {enum: [approval, in_doubt, run_failed, run_succeeded, rollback]}
+        webhook:
+          description: An address that takes Standard Webhooks.
+          type: object
+          required: [url, secret]
+          additionalProperties: false
+          properties:
+            url: {type: string}
+            secret:
+              description: A `${{ secrets.NAME }}`, or a list of them while a key is replaced.
+              type: [string, array]
+              items: {type: string}
+        slack:
+          description: One of Slack's incoming webhooks.
+          type: object
+          required: [url]
+          additionalProperties: false
+          properties:
+            url: {description: "The URL, as `${{ secrets.NAME }}`.", type: string}
   mcp_servers:
     type: object
     additionalProperties:

@@ -18,6 +18,23 @@ properties:
   rollout_key:
     description: >-
       An expression over `input`. Runs with the same key use the same version in a rollout.
+  concurrency:
+    description: Makes the runs of this workflow that have the same key take turns.
+    type: object
+    additionalProperties: false
+    properties:
+      key:
+        description: An expression over `input`. Without it, all runs of the workflow take turns.
+        type: [string, number]
+      limit:
+        description: How many runs with one key may have their turn at once.
+        type: integer
+        minimum: 1
+        default: 1
+      when_busy:
+        description: Whether a run beyond the limit waits for its turn or is refused.
+        enum: [queue, reject]
+        default: queue
   steps:
     type: object
     minProperties: 1
@@ -25,7 +42,7 @@ properties:
     additionalProperties:
       type: object
       oneOf: [{required: [skill]}, {required: [call]}, {required: [value]}, {required: [approval]}, {required: [workflow]}, {required: [route]},
-        {required: [prompt]}, {required: [language_skills]}, {required: [assert]}]
+        {required: [prompt]}, {required: [language_skills]}, {required: [assert]}, {required: [wait, timeout]}, {required: [sleep]}]
       additionalProperties: false
       properties:
         skill: {description: "Runs a skill: `id` or `id@range`.", type: string}
@@ -53,6 +70,31 @@ properties:
         call: {description: Calls a capability., type: string}
         approval: {description: Waits for human approval of this request., type: string}
         approvers: {$ref: "#/definitions/names"}
+        show: {description: "The values that an approval shows, by their labels.", type: object}
+        edit:
+          description: A value that the approver may correct. Later steps read it as `output.value`.
+          type: object
+          required: [value, schema]
+          additionalProperties: false
+          properties:
+            value: {description: The value that is proposed.}
+            schema: {$ref: "#/definitions/schema"}
+        wait:
+          description: Waits for an event with this name and key. The step also needs a `timeout`.
+          type: object
+          required: [event, key]
+          additionalProperties: false
+          properties:
+            event: {description: "The event's name, such as `customer.replied`.", type: string}
+            key: {description: "What the event is about, such as a ticket's id.", type: [string, number]}
+            schema: {$ref: "#/definitions/schema"}
+        sleep:
+          description: Waits for a duration such as `2h`, or `until` a time.
+          type: [string, object]
+          required: [until]
+          additionalProperties: false
+          properties:
+            until: {description: "A time with an offset, a date, or an expression that gives one.", type: string}
         workflow: {description: Runs another workflow., type: string}
         prompt:
           description: >-

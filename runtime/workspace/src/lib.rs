@@ -42,7 +42,10 @@ pub use self::check::checker::{
 };
 pub use self::check::impact::{WorkflowImpact, impact_of_registry};
 pub use self::check::rollbacks::{RollbackCheck, StrandedWorkflow};
-pub use self::config::{BackendConfig, Right, TemporalConfig, TlsConfig, TokenConfig};
+pub use self::config::{
+    BackendConfig, DestinationConfig, FolderConfig, NotifyConfig, Right, TemporalConfig, TlsConfig,
+    TokenConfig, TriggerConfig, TriggerSource, TriggerTarget, WebhookConfig,
+};
 pub use self::conversation::{Conversation, PlannedTurn};
 pub use self::diff::{ComparedSkill, Diff, SkillChange, load_skill_at_commit, load_skill_at_path};
 pub use self::env_file::read_env_file;

@@ -9,8 +9,12 @@ mod pgbouncer;
 mod promises;
 mod proxies;
 mod released;
+mod reviews;
 mod servers;
 mod store;
+mod triggers;
+mod waking;
+mod webhooks;
 
 use std::process::Stdio;
 

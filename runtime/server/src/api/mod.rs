@@ -11,6 +11,8 @@ mod responses;
 mod rollouts;
 pub(crate) mod router;
 mod runs;
+mod send_event;
+mod triggers;
 
 /// The path of the health check, which needs no token.
 const HEALTH_PATH: &str = "/healthz";

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::project_dir::ProjectDir;
 
 /// The top-level keys of `stipule.yaml` other than `store` and `engine`.
-const OTHER_KEYS: [&str; 11] = [
+const OTHER_KEYS: [&str; 15] = [
     "format",
     "vars",
     "skill_paths",
@@ -24,6 +24,10 @@ const OTHER_KEYS: [&str; 11] = [
     "features",
     "specializations",
     "server",
+    "catalog_tokens",
+    "chat",
+    "triggers",
+    "notify",
 ];
 
 /// Where a project's runs are kept, and who drives them. The default is SQLite and this process.

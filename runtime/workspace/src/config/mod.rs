@@ -3,10 +3,14 @@
 mod backend;
 mod binding;
 mod model;
+mod notify;
 mod remote;
 mod secrets;
 mod tokens;
+mod triggers;
 mod variables;
+mod webhook;
+mod webhook_secret;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -24,9 +28,12 @@ pub use self::backend::{BackendConfig, TemporalConfig, TlsConfig};
 use self::binding::BindingReader;
 pub(crate) use self::binding::{Binding, CapabilityConfig, ServerConfig};
 pub(crate) use self::model::{EmbeddedConfig, GatewayConfig, ModelConfig};
+pub use self::notify::{DestinationConfig, NotifyConfig};
 pub use self::tokens::{Right, TokenConfig};
+pub use self::triggers::{FolderConfig, TriggerConfig, TriggerSource, TriggerTarget};
 use self::variables::Variables;
 pub(crate) use self::variables::{from_environment, members};
+pub use self::webhook::WebhookConfig;
 use crate::error::Result;
 use crate::project_dir::{CONFIG_FILE, ProjectDir};
 
@@ -52,6 +59,8 @@ pub(crate) struct Config {
     pub servers: IndexMap<String, ServerConfig>,
     pub tokens: Vec<TokenConfig>,
     pub backend: BackendConfig,
+    pub triggers: Vec<TriggerConfig>,
+    pub notify: NotifyConfig,
     /// The part that the checker sees.
     pub settings: Settings,
     /// Whether `policy` is there and has no mistake, whatever the rest of the file has.
@@ -157,6 +166,8 @@ impl Config {
             None => Vec::new(),
         };
         let backend = BackendConfig::read(fields, &variables, schemas.files.root());
+        let triggers = triggers::read(fields, &variables);
+        let notify = NotifyConfig::read(fields, &variables);
 
         Self {
             skill_paths,
@@ -169,6 +180,8 @@ impl Config {
             servers,
             tokens,
             backend,
+            triggers,
+            notify,
             settings,
             has_valid_policy,
         }
