@@ -74,6 +74,9 @@ async fn send(args: SendArgs, context: &Context) -> Result<Exit> {
     let events = services.events().await?;
     let sent = events.send(event, &context.caller()).await?;
     context.out.result(&sent, || view::events::sent(&sent));
+    if let Some(near_miss) = &sent.near_miss {
+        context.out.note(&view::waits::near_miss(near_miss));
+    }
 
     stop_on_interrupt(services.stop());
     if sent.woken.len() > 1 {

@@ -1,11 +1,12 @@
 //! How each command that drives a run ends: asking for approvals, and printing the result.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use stipule_engine::event::Answer;
 use stipule_engine::record::Run;
-use stipule_engine::{Status, Stop, Wait, WaitKind};
-use stipule_service::{Services, Verdict, current_user};
+use stipule_engine::{RunId, Status, Stop, Timestamp, Wait, WaitKind};
+use stipule_service::{History, Services, Verdict, current_user};
 use stipule_workspace::Result;
 
 use super::context::{Context, WatchedProject};
@@ -14,6 +15,10 @@ use crate::view;
 
 /// The prompt under the question of an approval.
 pub(super) const APPROVAL_PROMPT: &str = "Approve? [y]es, [n]o, or Enter to decide later: ";
+
+/// A process that waits for a run's turn has started that run after this many looks.
+const PICK_UP_LOOKS: u32 = 25;
+const PICK_UP_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Prints how a run has ended. On a terminal, it first asks for the approvals that the run waits
 /// for.
@@ -73,13 +78,47 @@ pub(super) async fn describe_queue(
 
     if run.status == Status::Queued {
         let place = history.queue_place(&run.id).await.ok()??;
-        return Some(view::run::queue_place(run, &place, &program));
+        let mut stalled = None;
+        if !place.has_turn {
+            stalled = first_stalled(&place.holders, &history).await;
+        }
+        return Some(view::run::queue_place(run, &place, stalled, &program));
     }
     if run.status.has_ended() && run.concurrency.is_some() {
         let next = history.first_with_turn(&run.workflow).await.ok()??;
-        return Some(view::run::turn_has_come(&next, &program));
+        if stays_queued(&next, &history).await {
+            return Some(view::run::turn_has_come(&next, &program));
+        }
     }
     None
+}
+
+/// Returns the first of these runs that could go on, and that no process drives.
+async fn first_stalled<'a>(holders: &'a [RunId], history: &History) -> Option<&'a RunId> {
+    let is_overdue = |wait: &Wait| wait.expires_at.is_some_and(|at| at <= Timestamp::now());
+    for id in holders {
+        let holder = history.run(id).await.ok()?;
+        let is_stalled = match holder.status {
+            Status::Interrupted | Status::Queued => true,
+            Status::Waiting => holder.waiting.iter().any(is_overdue),
+            _ => false,
+        };
+        if is_stalled {
+            return Some(id);
+        }
+    }
+    None
+}
+
+/// Gives a process that waits for this run a moment to start it, and returns whether none has.
+async fn stays_queued(run: &RunId, history: &History) -> bool {
+    for _ in 0..PICK_UP_LOOKS {
+        tokio::time::sleep(PICK_UP_INTERVAL).await;
+        if !matches!(history.status(run).await, Ok(Status::Queued)) {
+            return false;
+        }
+    }
+    true
 }
 
 async fn ask_for_approval(run: &Run, stop: &Stop, context: &Context) -> Option<Verdict> {

@@ -1,6 +1,7 @@
 //! `stipule why`, which tells what made each decision of a run.
 
 use serde_json::json;
+use stipule_engine::record::WaitOutcome;
 use stipule_service::{RunDecisions, RunSelector};
 use stipule_workspace::Result;
 
@@ -26,8 +27,16 @@ pub(super) async fn execute(args: &Args, context: &Context) -> Result<Exit> {
     let step = args.step.as_deref();
     let RunDecisions { run, decisions } = services.decisions().explain(&id, step).await?;
 
-    context.out.result(&json!({"decisions": decisions}), || {
-        view::why::render(&run, &decisions, step, args.messages)
+    let log = services.history().commits(&id, 0).await?;
+    let mut waits = WaitOutcome::all_in(log.iter().flatten());
+    waits.retain(|wait| step.is_none_or(|step| wait.step.is_within(step)));
+
+    let mut document = json!({"decisions": decisions});
+    if !waits.is_empty() {
+        document["waits"] = json!(waits);
+    }
+    context.out.result(&document, || {
+        view::why::render(&run, &decisions, &waits, step, args.messages)
     });
     Ok(Exit::Done)
 }

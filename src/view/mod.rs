@@ -28,6 +28,7 @@ pub(crate) mod trace;
 pub(crate) mod triggers;
 mod units;
 pub(crate) mod versions;
+pub(crate) mod waits;
 pub(crate) mod why;
 pub(crate) mod workflows;
 

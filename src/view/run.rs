@@ -8,10 +8,10 @@ use stipule_engine::{Failure, RunId, Status, Timestamp, Wait, WaitKind};
 
 use super::files::as_json;
 use super::layout::{Row, fields, labelled, table};
-use super::review;
 use super::style::{BOLD, DIM, RED, YELLOW, status_mark, status_style, styled};
 use super::text::{brief_text, escape_controls, shell_quote};
 use super::units::{calls_and_tokens, counted, duration, timestamp};
+use super::{review, waits};
 
 const MAX_WAITS: usize = 10;
 const MAX_FAILED_LOOPS: usize = 10;
@@ -184,8 +184,13 @@ fn next_command(run: &Run, program: &str) -> Option<String> {
     Some(format!("{purpose}: {program} {command} {}", run.id))
 }
 
-/// Says which runs a queued run waits for.
-pub(crate) fn queue_place(run: &Run, place: &QueuePlace, program: &str) -> String {
+/// Says which runs a queued run waits for. `stalled` is one of them that needs to be resumed.
+pub(crate) fn queue_place(
+    run: &Run,
+    place: &QueuePlace,
+    stalled: Option<&RunId>,
+    program: &str,
+) -> String {
     let first = match place.holders.first() {
         Some(first) if !place.has_turn => first,
         _ => return turn_has_come(&run.id, program),
@@ -197,6 +202,10 @@ pub(crate) fn queue_place(run: &Run, place: &QueuePlace, program: &str) -> Strin
         && !concurrency.key.is_empty()
     {
         text += &format!(" with the key `{}`", brief_text(&concurrency.key));
+    }
+    if let Some(holder) = stalled {
+        let hint = how_to_wake(holder, program);
+        return format!("{text}. Run {holder} has the turn, but no process is running it; {hint}");
     }
     text += &format!(". To see what the first one is doing: {program} runs show {first}\n");
     let hint = format!("When its turn comes, {}", how_to_wake(&run.id, program));
@@ -311,7 +320,16 @@ fn unattended_wait(wait: &Wait) -> String {
     if let Some(expires_at) = wait.expires_at {
         text += &format!(" until {}", timestamp(expires_at));
     }
-    text + "."
+    text += ".";
+
+    for event in &wait.passed_over {
+        text += &format!(
+            "\nIt has passed over the event {}, whose data does not match its `schema`: {}",
+            waits::origin(event.id.as_deref(), &event.sender, event.sent_at),
+            escape_controls(&event.reason)
+        );
+    }
+    text
 }
 
 /// Renders `stipule runs show`.

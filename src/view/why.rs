@@ -4,7 +4,9 @@ use serde_json::Value;
 use stipule_contracts::skill::ContextSource;
 use stipule_engine::event::HumanResponse;
 use stipule_engine::gateway::{Message, Role};
-use stipule_engine::record::{Decision, ModelUsed, OtherSkill, Run, StepResult, UsedAs};
+use stipule_engine::record::{
+    Decision, ModelUsed, OtherSkill, Run, StepResult, UsedAs, WaitOutcome,
+};
 use stipule_engine::{CallOutcome, CallRecord, FailureKind, Status};
 use stipule_plan::{Arm, built_in};
 use stipule_service::ListedDecision;
@@ -14,6 +16,7 @@ use super::layout::{fields, labelled};
 use super::style::{BOLD, DIM, status_mark, styled};
 use super::text::{brief_text, escape_controls};
 use super::units::{calls_and_tokens, counted, duration, timestamp, tokens};
+use super::waits::wait_outcome;
 use super::{review, run};
 
 /// At most this many decisions are shown, unless the user names a step.
@@ -23,6 +26,7 @@ const MAX_DECISIONS: usize = 20;
 pub(crate) fn render(
     run: &Run,
     decisions: &[Decision],
+    waits: &[WaitOutcome],
     step: Option<&str>,
     shows_messages: bool,
 ) -> String {
@@ -30,7 +34,7 @@ pub(crate) fn render(
     let mut parts = vec![format!("{}\n{started}", run::headline(run))];
 
     let limit = match step {
-        Some(_) => decisions.len(),
+        Some(_) => usize::MAX,
         None => MAX_DECISIONS,
     };
     for decision in decisions.iter().take(limit) {
@@ -47,12 +51,23 @@ pub(crate) fn render(
         ));
     }
 
-    parts.extend(steps_without_decisions(run, decisions, step));
+    parts.extend(waits.iter().take(limit).map(wait_outcome));
+    if waits.len() > limit {
+        let more = counted(waits.len() - limit, "more wait");
+        parts.push(format!("And {more}. Name a step to see all of its waits."));
+    }
+
+    parts.extend(steps_without_decisions(run, decisions, waits, step));
     parts.join("\n\n")
 }
 
 /// Returns a line for each step that made no decision, if there is something to say about it.
-fn steps_without_decisions(run: &Run, decisions: &[Decision], step: Option<&str>) -> Vec<String> {
+fn steps_without_decisions(
+    run: &Run,
+    decisions: &[Decision],
+    waits: &[WaitOutcome],
+    step: Option<&str>,
+) -> Vec<String> {
     let mut lines = Vec::new();
     for (name, result) in &run.steps {
         let is_wanted = step.is_none_or(|step| step == name);
@@ -74,6 +89,14 @@ fn steps_without_decisions(run: &Run, decisions: &[Decision], step: Option<&str>
             || decisions
                 .iter()
                 .any(|decision| decision.step.top_step() == name)
+        {
+            continue;
+        }
+
+        // The outcomes of its waits have said all, unless it has failed for another reason.
+        let error = result.error.as_ref();
+        if error.is_none_or(|error| error.kind == FailureKind::Timeout)
+            && waits.iter().any(|wait| wait.step.as_str() == name)
         {
             continue;
         }

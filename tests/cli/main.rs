@@ -24,6 +24,7 @@ mod input;
 mod instructions;
 mod limits;
 mod logging;
+mod mishaps;
 mod promises;
 #[cfg(feature = "embedded")]
 mod real_model;

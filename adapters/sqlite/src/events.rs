@@ -1,12 +1,12 @@
 //! The statements behind external events and their listeners. The rules are in the engine's
 //! [`EventLog`](stipule_engine::store::EventLog).
 
-use rusqlite::{Connection, Row, named_params, params};
+use rusqlite::{Connection, OptionalExtension, Row, named_params, params};
 use serde_json::json;
 use stipule_engine::event::{ExternalEvent, Subject};
 use stipule_engine::store::{
-    EventQuery, InboxRequest, Listening, Sending, StoredEvent, StoredListener, choose_receivers,
-    subject_digest,
+    EventQuery, InboxRequest, KnownEvent, Listening, Sending, StoredEvent, StoredListener,
+    choose_receivers, replacement_id, subject_digest,
 };
 use stipule_engine::{RunId, Timestamp};
 
@@ -30,11 +30,11 @@ const CATCH_UP: &str = "
     ORDER BY number";
 
 pub(crate) fn send(db: &Connection, event: &ExternalEvent) -> Result<Sending, Fault> {
-    let is_repeat = db
-        .prepare_cached("SELECT 1 FROM events WHERE id = ?")?
-        .exists([&event.id])?;
-    if is_repeat {
-        return Ok(Sending::Repeated);
+    let mut event = event.clone();
+    let mut known = None;
+    while let Some(found) = find(db, &event.id)? {
+        event.id = replacement_id(&found.id);
+        known = Some(found);
     }
 
     let subject = subject_digest(&event.subject);
@@ -45,11 +45,23 @@ pub(crate) fn send(db: &Connection, event: &ExternalEvent) -> Result<Sending, Fa
         )?
         .query_and_then(params![subject.as_str(), sent_at], read_listener)?
         .collect::<Result<_, _>>()?;
-    let sending = choose_receivers(event, &listeners);
+    if let Some(known) = &known
+        && !known.gives_way_to(&event, &listeners)
+    {
+        return Ok(Sending::Repeated);
+    }
+    let sending = choose_receivers(&event, &listeners);
     let Sending::Stored { woken } = &sending else {
         return Ok(sending);
     };
 
+    // The replaced row leads to the new one, so it must be kept for as long.
+    if let Some(replaced) = known {
+        db.execute(
+            "UPDATE events SET name = NULL, key = NULL, request = NULL, sent_at = ? WHERE id = ?",
+            params![sent_at, replaced.id],
+        )?;
+    }
     let request = serde_json::to_string(&InboxRequest::Event(event.clone()))?;
     db.prepare_cached(
         "INSERT INTO events (id, subject, sent_at, name, key, request) VALUES (?, ?, ?, ?, ?, ?)",
@@ -66,6 +78,36 @@ pub(crate) fn send(db: &Connection, event: &ExternalEvent) -> Result<Sending, Fa
         runs::post(db, run, &request)?;
     }
     Ok(sending)
+}
+
+fn find(db: &Connection, id: &str) -> Result<Option<KnownEvent>, Fault> {
+    let sql = "SELECT request, EXISTS (SELECT 1 FROM taken_events WHERE event = ?1)
+               FROM events WHERE id = ?1";
+    let known = db.prepare_cached(sql)?.query_row([id], |row| {
+        Ok(KnownEvent {
+            id: id.to_owned(),
+            request: row.get(0)?,
+            is_taken: row.get(1)?,
+        })
+    });
+    Ok(known.optional()?)
+}
+
+/// Returns a run that waits for any of these subjects, with that subject.
+pub(crate) fn find_listener(
+    db: &Connection,
+    subjects: &[String],
+    now: Timestamp,
+) -> Result<Option<(RunId, String)>, Fault> {
+    let sql = "SELECT run FROM listeners WHERE subject = ? AND expires_at > ? LIMIT 1";
+    let mut select = db.prepare_cached(sql)?;
+    for subject in subjects {
+        let run = select.query_row(params![subject, millis(now)], |row| row.get(0));
+        if let Some(run) = run.optional()? {
+            return Ok(Some((RunId(run), subject.clone())));
+        }
+    }
+    Ok(None)
 }
 
 fn read_listener(row: &Row<'_>) -> Result<StoredListener, Fault> {
@@ -122,8 +164,8 @@ pub(crate) fn inherit(db: &Connection, fork: &RunId, parent: &RunId) -> Result<(
         [&fork.0, &parent.0],
     )?;
     db.execute(
-        "INSERT INTO taken_events (event, run, queue)
-         SELECT event, ?, queue FROM taken_events WHERE run = ?",
+        "INSERT OR IGNORE INTO taken_events (event, run, queue)
+         SELECT event, ?, 'inherited' FROM taken_events WHERE run = ?",
         [&fork.0, &parent.0],
     )?;
     Ok(())
@@ -154,7 +196,9 @@ pub(crate) fn page(db: &Connection, query: &EventQuery) -> Result<Vec<StoredEven
 }
 
 fn takers(db: &Connection, event: &str) -> Result<Vec<RunId>, Fault> {
-    db.prepare_cached("SELECT run FROM taken_events WHERE event = ? AND run <> '' ORDER BY run")?
+    let sql = "SELECT run FROM taken_events
+               WHERE event = ? AND run <> '' AND queue <> 'inherited' ORDER BY run";
+    db.prepare_cached(sql)?
         .query_and_then([event], |row| Ok(RunId(row.get("run")?)))?
         .collect()
 }

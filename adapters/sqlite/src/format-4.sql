@@ -85,6 +85,7 @@ CREATE TABLE listeners (
 CREATE INDEX listeners_by_subject ON listeners (subject);
 
 -- `queue` is empty for a run that is in none, and `run` is empty once the run has been deleted.
+-- `queue` is 'inherited' where a fork may not take an event because its parent has.
 CREATE TABLE taken_events (
     event TEXT NOT NULL,
     run   TEXT NOT NULL,

@@ -222,6 +222,16 @@ impl EventLog for SqliteStore {
         Ok(sending)
     }
 
+    async fn find_listener(
+        &self,
+        subjects: Vec<String>,
+        now: Timestamp,
+    ) -> Result<Option<(RunId, String)>, StoreError> {
+        self.reader
+            .read(move |db, _| events::find_listener(db, &subjects, now))
+            .await
+    }
+
     async fn events(&self, query: EventQuery) -> Result<Vec<StoredEvent>, StoreError> {
         self.reader
             .read(move |db, _| events::page(db, &query))

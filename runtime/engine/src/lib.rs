@@ -69,7 +69,7 @@ pub use machine::{Allowance, Effect, Machine, Signal, ToolOffer, Transition, Tur
 pub use path::Path;
 pub use progress::{Observer, Progress};
 pub use run_id::RunId;
-pub use state::{CallRecord, HeldCall, RunState, Wait};
+pub use state::{CallRecord, HeldCall, PassedOver, RunState, Wait};
 pub use status::Status;
 pub use stipule_rollout as rollout;
 pub use stop::Stop;

@@ -60,6 +60,7 @@ pub use self::evals::cases::{AddedCase, EvalOptions, Evals};
 pub use self::evals::replay::{ReplayReport, ReplayedDecision, Replays};
 pub use self::events::expiry::expire_old_records;
 pub use self::events::list::{EventFilter, ListedEvent};
+pub use self::events::near_miss::NearMiss;
 pub use self::events::{Events, NewEvent, SentEvent, WokenRun};
 pub use self::feedback::{Score, Scores, StoredScores};
 pub use self::files::fields::anchor_paths;

@@ -5,6 +5,7 @@ mod connections;
 mod failover;
 mod faults;
 mod files;
+mod mishaps;
 mod pgbouncer;
 mod promises;
 mod proxies;

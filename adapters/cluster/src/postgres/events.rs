@@ -9,8 +9,8 @@ use futures::future::try_join4;
 use serde_json::json;
 use stipule_engine::event::{ExternalEvent, Subject};
 use stipule_engine::store::{
-    EventQuery, InboxRequest, Listening, Sending, StoreError, StoredEvent, StoredListener,
-    choose_receivers, subject_digest,
+    EventQuery, InboxRequest, KnownEvent, Listening, Sending, StoreError, StoredEvent,
+    StoredListener, choose_receivers, replacement_id, subject_digest,
 };
 use stipule_engine::{RunId, Timestamp};
 use tokio_postgres::Row;
@@ -30,6 +30,17 @@ const LOCK_LISTENING_RUNS: &str = "
 const LISTENERS: &str =
     "SELECT run, step, data_schema FROM listeners WHERE subject = $1 AND expires_at > $2";
 
+const FIND_LISTENER: &str =
+    "SELECT run, subject FROM listeners WHERE subject = ANY($1) AND expires_at > $2 LIMIT 1";
+
+const KNOWN: &str = "
+    SELECT id, request, EXISTS (SELECT FROM taken_events WHERE event = id) AS is_taken
+    FROM events WHERE id = $1";
+
+/// The replaced row leads to the new one, so it must be kept for as long.
+const ERASE_REPLACED: &str =
+    "UPDATE events SET name = NULL, key = NULL, request = NULL, sent_at = $2 WHERE id = $1";
+
 const INSERT: &str = "
     WITH copies AS (INSERT INTO inbox (run, request) SELECT unnest($7), $6)
     INSERT INTO events (id, subject, sent_at, name, key, request) VALUES ($1, $2, $3, $4, $5, $6)";
@@ -41,7 +52,10 @@ const CHANGE_LISTENERS: &str = "
 
 const PAGE: &str = "
     SELECT number, request,
-        ARRAY(SELECT run FROM taken_events WHERE event = id AND run <> '' ORDER BY run) AS takers
+        ARRAY(
+            SELECT run FROM taken_events WHERE event = id AND run <> '' AND queue <> 'inherited'
+            ORDER BY run
+        ) AS takers
     FROM events
     WHERE request IS NOT NULL AND number < $1
         AND ($2 IS NULL OR name = $2) AND ($3 IS NULL OR key = $3) AND ($4 IS NULL OR subject = $4)
@@ -50,7 +64,6 @@ const PAGE: &str = "
 /// An event on its way into the store.
 struct Draft<'e> {
     event: &'e ExternalEvent,
-    request: String,
     /// Whether a try has got as far as its commit, so that the event may be stored already.
     may_be_stored: AtomicBool,
 }
@@ -61,7 +74,6 @@ pub(super) async fn send(
 ) -> Result<Sending, StoreError> {
     let draft = Draft {
         event,
-        request: serde_json::to_string(&InboxRequest::Event(event.clone()))?,
         may_be_stored: AtomicBool::new(false),
     };
     database
@@ -70,37 +82,53 @@ pub(super) async fn send(
 }
 
 async fn try_send(transaction: Transaction, draft: &Draft<'_>) -> Result<Sending, Fault> {
-    let event = draft.event;
+    let mut event = draft.event.clone();
     let subject = subject_digest(&event.subject);
     let subject = subject.as_str();
     let sent_at = millis(Timestamp(event.sent_at));
 
-    let ((), _, listeners, known) = try_join4(
+    let ((), _, listeners, mut rows) = try_join4(
         locks::lock_names(&transaction, vec![subject]),
         transaction.query(LOCK_LISTENING_RUNS, &[&subject]),
         transaction.query(LISTENERS, &[&subject, &sent_at]),
-        transaction.query("SELECT request FROM events WHERE id = $1", &[&event.id]),
+        transaction.query(KNOWN, &[&event.id]),
     )
     .await?;
-    if let Some(known) = known.first() {
-        let sending = explain_known(&transaction, draft, known.get("request")).await?;
+    let listeners = column(&listeners, read_listener);
+
+    let mut known = None;
+    while let Some(found) = rows.first().map(read_known) {
+        event.id = replacement_id(&found.id);
+        known = Some(found);
+        rows = transaction.query(KNOWN, &[&event.id]).await?;
+    }
+    if let Some(known) = &known
+        && !known.gives_way_to(&event, &listeners)
+    {
+        let sending = explain_known(&transaction, draft, known).await?;
         transaction.rollback().await?;
         return Ok(sending);
     }
 
-    let sending = choose_receivers(event, &column(&listeners, read_listener));
+    let sending = choose_receivers(&event, &listeners);
     let Sending::Stored { woken } = &sending else {
         transaction.rollback().await?;
         return Ok(sending);
     };
 
+    if let Some(replaced) = &known {
+        transaction
+            .query(ERASE_REPLACED, &[&replaced.id, &sent_at])
+            .await?;
+    }
+    let request = request_text(&event, &event.id)?;
     let values: &Values<'_> = &[
         &event.id,
         &subject,
         &sent_at,
         &json!(event.subject.name).to_string(),
         &json!(event.subject.key).to_string(),
-        &draft.request,
+        &request,
         &column(woken, |run| &run.0),
     ];
     transaction.query(INSERT, values).await?;
@@ -113,18 +141,50 @@ async fn try_send(transaction: Transaction, draft: &Draft<'_>) -> Result<Sending
 async fn explain_known(
     transaction: &Transaction,
     draft: &Draft<'_>,
-    stored_request: Option<&str>,
+    known: &KnownEvent,
 ) -> Result<Sending, Fault> {
+    let request = request_text(draft.event, &known.id)?;
     let is_own =
-        draft.may_be_stored.load(Ordering::Relaxed) && stored_request == Some(&draft.request);
+        draft.may_be_stored.load(Ordering::Relaxed) && known.request.as_ref() == Some(&request);
     if !is_own {
         return Ok(Sending::Repeated);
     }
 
     let sql = "SELECT DISTINCT run FROM inbox WHERE request = $1 ORDER BY run";
-    let rows = transaction.query(sql, &[&draft.request]).await?;
+    let rows = transaction.query(sql, &[&request]).await?;
     let woken = column(&rows, |row| RunId(row.get("run")));
     Ok(Sending::Stored { woken })
+}
+
+/// Returns the text that is stored for an event under `id`.
+fn request_text(event: &ExternalEvent, id: &str) -> Result<String, StoreError> {
+    let event = ExternalEvent {
+        id: id.to_owned(),
+        ..event.clone()
+    };
+    Ok(serde_json::to_string(&InboxRequest::Event(event))?)
+}
+
+fn read_known(row: &Row) -> KnownEvent {
+    KnownEvent {
+        id: row.get("id"),
+        request: row.get("request"),
+        is_taken: row.get("is_taken"),
+    }
+}
+
+/// Returns a run that waits for any of these subjects, with that subject.
+pub(super) async fn find_listener(
+    database: &Database,
+    subjects: Vec<String>,
+    now: Timestamp,
+) -> Result<Option<(RunId, String)>, StoreError> {
+    let rows = database
+        .read(FIND_LISTENER, &[&subjects.to_vec(), &millis(now)])
+        .await?;
+    Ok(rows
+        .first()
+        .map(|row| (RunId(row.get("run")), row.get("subject"))))
 }
 
 fn read_listener(row: &Row) -> StoredListener {

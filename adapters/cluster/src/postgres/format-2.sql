@@ -84,6 +84,7 @@ CREATE TABLE listeners (
 CREATE INDEX listeners_by_subject ON listeners (subject);
 
 -- `queue` is empty for a run that is in none, and `run` is empty once the run has been deleted.
+-- `queue` is 'inherited' where a fork may not take an event because its parent has.
 CREATE TABLE taken_events (
     event text COLLATE "C" NOT NULL,
     run   text COLLATE "C" NOT NULL,
@@ -342,7 +343,8 @@ CREATE FUNCTION admit_run(
     new_id text, new_workflow text, new_started_at bigint, new_key text, new_shadow_of text,
     new_parent text, set_digest text, new_driver text,
     new_events text, new_status text, new_wake_at bigint, new_asks_nobody boolean,
-    new_queue text, new_limit bigint, queued_events text, now_millis bigint,
+    new_queue text, new_limit bigint, queued_events text, new_events_after bigint,
+    now_millis bigint,
     OUT is_applied boolean, OUT known text, OUT holder text
 ) LANGUAGE plpgsql AS $$
 DECLARE
@@ -371,7 +373,7 @@ BEGIN
         (SELECT number FROM pin_sets WHERE digest = set_digest),
         CASE WHEN new_status = 'running' THEN new_driver END,
         CASE WHEN new_status <> 'running' THEN now_millis END,
-        coalesce((SELECT max(number) FROM events), 0)
+        coalesce(new_events_after, (SELECT max(number) FROM events), 0)
     )
     ON CONFLICT (key) WHERE key IS NOT NULL DO NOTHING
     RETURNING number INTO run_number;
@@ -389,6 +391,7 @@ BEGIN
         VALUES (
             new_id, new_queue, new_limit, CASE WHEN holder IS NULL THEN 'taken' ELSE 'waiting' END,
             holder IS NOT NULL OR new_parent IS NOT NULL
+                OR coalesce(new_events_after < (SELECT max(number) FROM events), false)
         );
     END IF;
 
@@ -397,7 +400,7 @@ BEGIN
         UPDATE runs SET events_after = original.events_after
         FROM runs AS original WHERE runs.number = run_number AND original.id = new_parent;
         INSERT INTO taken_events (event, run, queue)
-        SELECT event, new_id, queue FROM taken_events WHERE run = new_parent;
+        SELECT DISTINCT event, new_id, 'inherited' FROM taken_events WHERE run = new_parent;
     END IF;
 END
 $$;

@@ -173,6 +173,14 @@ impl EventLog for PostgresStore {
         Ok(sending)
     }
 
+    async fn find_listener(
+        &self,
+        subjects: Vec<String>,
+        now: Timestamp,
+    ) -> Result<Option<(RunId, String)>, StoreError> {
+        events::find_listener(&self.database, subjects, now).await
+    }
+
     async fn events(&self, query: EventQuery) -> Result<Vec<StoredEvent>, StoreError> {
         events::page(&self.database, &query).await
     }

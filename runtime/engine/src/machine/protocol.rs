@@ -19,10 +19,6 @@ use crate::{Estimate, Failure, Path, Timestamp, store};
 
 /// Something that has happened outside the machine.
 #[derive(Debug)]
-#[expect(
-    clippy::large_enum_variant,
-    reason = "the large variant is also the usual one"
-)]
 pub enum Signal {
     /// An [`Effect::Turn`] has ended.
     TurnFinished {

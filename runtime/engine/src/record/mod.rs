@@ -4,7 +4,9 @@ mod decision;
 mod decision_fold;
 mod run;
 mod timeline;
+mod wait_outcome;
 
 pub use self::decision::{Decision, ModelUsed, OtherSkill, SkillUsed, TurnTaken, UsedAs};
 pub use self::run::{FailedItems, Run, StepResult};
 pub use self::timeline::{Span, SpanListener, SpanWork, Timeline};
+pub use self::wait_outcome::{TakenEvent, WaitOutcome};

@@ -2,10 +2,30 @@
 
 use std::sync::OnceLock;
 
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::Value;
 use stipule_contracts::Schema;
 
+use super::mailbox::Mailbox;
+use crate::Timestamp;
 use crate::event::Subject;
+
+/// A wait describes at most this many of the events that it has passed over.
+const MAX_PASSED_OVER: usize = 10;
+
+/// An event that has not ended a wait, because of its data.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct PassedOver {
+    /// The id that the sender has given.
+    pub id: Option<String>,
+    /// The principal that has sent it.
+    pub sender: String,
+    /// When it was sent.
+    pub sent_at: Timestamp,
+    /// How its data breaks the schema.
+    pub reason: String,
+}
 
 /// The events that can end one wait.
 #[derive(Clone, Debug)]
@@ -23,6 +43,22 @@ impl AwaitedEvent {
             schema,
             compiled: OnceLock::new(),
         }
+    }
+
+    /// Returns the first events of a mailbox that have this subject, and do not fit the schema.
+    pub(super) fn passed_over(&self, mailbox: &Mailbox) -> Vec<PassedOver> {
+        let mut passed_over = Vec::new();
+        for event in mailbox.unread(&self.subject).take(MAX_PASSED_OVER) {
+            if let Err(reason) = self.admit(&event.data) {
+                passed_over.push(PassedOver {
+                    id: event.senders_id.clone(),
+                    sender: event.sender.clone(),
+                    sent_at: event.sent_at,
+                    reason,
+                });
+            }
+        }
+        passed_over
     }
 
     /// Returns an event's data as the step's output, or how it breaks the wait's schema.

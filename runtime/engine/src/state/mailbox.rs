@@ -20,6 +20,8 @@ pub(crate) struct Mailbox {
 #[derive(Clone, Debug)]
 pub(crate) struct UnreadEvent {
     pub id: String,
+    pub senders_id: Option<String>,
+    pub sender: String,
     pub sent_at: Timestamp,
     pub data: Value,
 }
@@ -42,9 +44,18 @@ impl Mailbox {
         let queue = self.unread.entry(event.subject.clone()).or_default();
         queue.push_back(UnreadEvent {
             id: event.id.clone(),
+            senders_id: event.senders_id.clone(),
+            sender: event.sender.clone(),
             sent_at: Timestamp(event.sent_at),
             data: event.data.clone(),
         });
+    }
+
+    /// Drops the events that no wait has taken, so that each can be received again.
+    pub(super) fn forget_unread(&mut self) {
+        for event in std::mem::take(&mut self.unread).into_values().flatten() {
+            self.received.remove(&event.id);
+        }
     }
 
     /// Removes an unread event, and returns its data.

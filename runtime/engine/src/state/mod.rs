@@ -24,6 +24,7 @@ pub use self::call::CallRecord;
 pub(crate) use self::call::CallStage;
 pub(crate) use self::counts::CallCounts;
 use self::events::AwaitedEvent;
+pub use self::events::PassedOver;
 use self::mailbox::Mailbox;
 pub(crate) use self::task::Task;
 pub(crate) use self::waits::Awaited;
@@ -111,7 +112,9 @@ impl RunState {
     /// Describes the open waits of every kind, oldest first.
     pub(crate) fn describe_waits(&self) -> Vec<Wait> {
         let waits = self.open_waits.iter();
-        waits.map(|(path, wait)| wait.describe(path)).collect()
+        waits
+            .map(|(path, wait)| wait.describe(path, &self.mailbox))
+            .collect()
     }
 
     /// Returns whether the run is asking a person for an approval, or about a write in doubt.
@@ -358,6 +361,11 @@ impl RunState {
                     self.reopen_failed_work(&Path::root());
                     // The run may have failed on a candidate that has been rolled back since.
                     self.assignments.clear();
+                    // Other runs of its queue may have taken these since. The store hands out the
+                    // rest again when the run listens for them.
+                    if self.header.concurrency.is_some() {
+                        self.mailbox.forget_unread();
+                    }
                 }
             }
             Fact::Cancelled { .. } => self.cancel_unfinished_work(),

@@ -8,7 +8,8 @@ use serde_json::Value;
 use stipule_plan::policy::Approval;
 
 use super::call::CallRecord;
-use super::events::AwaitedEvent;
+use super::events::{AwaitedEvent, PassedOver};
+use super::mailbox::Mailbox;
 use crate::event::{Edit, HumanRequest, Subject, WaitKind};
 use crate::serialization::is_default;
 use crate::{Path, Timestamp};
@@ -49,6 +50,9 @@ pub struct Wait {
     /// The key of that event.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+    /// The first few events with that name and key whose data does not fit the step's schema.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passed_over: Vec<PassedOver>,
 }
 
 impl Wait {
@@ -67,6 +71,7 @@ impl Wait {
             edit: None,
             event: None,
             key: None,
+            passed_over: Vec::new(),
         }
     }
 }
@@ -120,7 +125,7 @@ impl OpenWait {
     }
 
     /// Describes the wait, which is at `path`, for a run's document.
-    pub(super) fn describe(&self, path: &Path) -> Wait {
+    pub(super) fn describe(&self, path: &Path, mailbox: &Mailbox) -> Wait {
         match &self.awaited {
             Awaited::Person(wait) => (**wait).clone(),
             Awaited::Event(awaited) => {
@@ -129,6 +134,7 @@ impl OpenWait {
                 Wait {
                     event: Some(name.clone()),
                     key: Some(key.clone()),
+                    passed_over: awaited.passed_over(mailbox),
                     ..Wait::new(path, WaitKind::Event, message, self.deadline)
                 }
             }

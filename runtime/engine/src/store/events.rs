@@ -9,7 +9,12 @@
 //! - Another run of its queue has taken the event, and it is a latecomer to that queue: it had to
 //!   wait for its turn, it is a fork, or it has joined again after a failure.
 //!
+//! The run of a firing counts as admitted when the firing was stored.
+//!
 //! A run may get a copy more than once, and ignores an id that it has received before.
+//!
+//! An event whose id is known is a repeat, unless it [replaces](KnownEvent::gives_way_to) the stored
+//! one. That is then erased, and the new one is stored under the next [`replacement_id`].
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -37,6 +42,13 @@ pub trait EventLog: Send + Sync {
 
     /// Returns one page of events, newest first. Events whose data has been erased are left out.
     async fn events(&self, query: EventQuery) -> Result<Vec<StoredEvent>, StoreError>;
+
+    /// Returns a run that waits for any of these subjects at `now`, with that subject.
+    async fn find_listener(
+        &self,
+        subjects: Vec<String>,
+        now: Timestamp,
+    ) -> Result<Option<(RunId, String)>, StoreError>;
 }
 
 /// The outcome of sending an event.
@@ -97,6 +109,9 @@ pub struct Listening {
     pub stopped: Vec<Path>,
     /// The ids of the events that the run has taken.
     pub taken: Vec<String>,
+    /// In a run's first entry, the number of the latest event when the run was asked for, if that
+    /// was earlier. The run gets the later events, and is a latecomer if there are any already.
+    pub events_after: Option<i64>,
 }
 
 /// One step that waits for an event.
@@ -121,6 +136,31 @@ pub struct StoredListener {
     pub step: String,
     /// The JSON Schema that the data must fit, as text.
     pub schema: Option<String>,
+}
+
+/// The latest event that a store has for a sender's id.
+#[derive(Clone, Debug)]
+pub struct KnownEvent {
+    /// The id under which it is stored.
+    pub id: String,
+    /// The text of its [`InboxRequest`], unless that has been erased.
+    pub request: Option<String>,
+    /// Whether any run has taken it.
+    pub is_taken: bool,
+}
+
+impl KnownEvent {
+    /// Returns whether `event` is no repeat of it, but a correction: no run has taken it, every
+    /// open wait refuses it, and the data differs.
+    pub fn gives_way_to(&self, event: &ExternalEvent, listeners: &[StoredListener]) -> bool {
+        let request = self.request.as_deref().map(json::parse_trusted);
+        let Some(Ok(InboxRequest::Event(stored))) = request else {
+            return false;
+        };
+        !self.is_taken
+            && !json::is_same(&stored.data, &event.data)
+            && matches!(choose_receivers(&stored, listeners), Sending::Refused(_))
+    }
 }
 
 impl Listening {
@@ -157,12 +197,17 @@ impl StoredEvent {
 
 /// Returns the id under which an event is stored. The sender's own id is a repeat only within its
 /// subject. Without one, the event gets an id that no other has.
-#[expect(clippy::disallowed_methods, reason = "a new id is random")]
 pub fn event_id(subject: &Subject, senders_id: Option<&str>) -> String {
     match senders_id {
         Some(id) => Digest::of(&json!([subject.name, subject.key, id])).to_string(),
         None => format!("{:032x}", fastrand::u128(..)),
     }
+}
+
+/// Returns the id of the event that replaces another. It needs its own, since a run that has
+/// received the other would ignore it.
+pub fn replacement_id(replaced: &str) -> String {
+    Digest::of(&json!([replaced])).to_string()
 }
 
 /// Returns the form in which a subject is indexed. It has a fixed length and no odd characters.

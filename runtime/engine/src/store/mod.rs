@@ -46,8 +46,8 @@ pub use self::cache::{AnswerCache, NewAnswer};
 pub use self::changes::{ChangeFeed, Mark, Notifier, Probe, Subscription, Topic};
 pub use self::error::StoreError;
 pub use self::events::{
-    EVENT_RETENTION, EventLog, EventQuery, Listener, Listening, Mismatch, Sending, StoredEvent,
-    StoredListener, choose_receivers, event_id, subject_digest,
+    EVENT_RETENTION, EventLog, EventQuery, KnownEvent, Listener, Listening, Mismatch, Sending,
+    StoredEvent, StoredListener, choose_receivers, event_id, replacement_id, subject_digest,
 };
 pub use self::firings::{
     AddedFiring, Firing, FiringOutcome, FiringQuery, FiringState, Firings, NewFiring,

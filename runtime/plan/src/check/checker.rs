@@ -13,7 +13,7 @@ use super::assertions::Assertions;
 use super::context::{Context, Mode};
 use super::dependencies::Dependencies;
 use super::edge::Reader;
-use super::{endings, flow};
+use super::{corrections, endings, flow};
 use crate::expression::{Formula, StepType, StepTypes, TypeEnv};
 use crate::workflow::WrittenStep;
 use crate::{Action, Budget, Gate, Graph, Plan, Settings, Step, Uses, Workflow};
@@ -109,6 +109,9 @@ impl<'a> Checker<'a> {
         }
 
         let mut env = progress.env();
+        if self.context.mode == Mode::Prove {
+            corrections::check(workflow, &dependencies, &env, self.report);
+        }
         progress.assertions.apply_all(&mut env);
         let result = self.check_output(&env);
         if let Some(span) = &workflow.keys.budget {

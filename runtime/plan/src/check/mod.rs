@@ -11,6 +11,7 @@ mod bind;
 mod checker;
 mod children;
 mod context;
+mod corrections;
 mod dependencies;
 mod edge;
 mod endings;

@@ -280,6 +280,9 @@ impl WrittenStep {
             TaskKind::Approval => self.read_approval(node, fields, schemas),
             TaskKind::Wait => self.read_wait(node, fields, schemas),
             TaskKind::Sleep => {
+                if let Some(timeout) = fields.entry("timeout") {
+                    report.add(Sleep::needless_timeout(&timeout.key));
+                }
                 if let Some((sleep, input)) = Sleep::read(node, report) {
                     self.input = input;
                     self.task = Some(Task::Sleep(sleep));
@@ -309,6 +312,10 @@ impl WrittenStep {
 
     fn read_wait(&mut self, node: &Node, fields: &mut Fields<'_>, schemas: SchemaLoader<'_>) {
         let report = fields.report();
+        if node.duration().is_ok() {
+            report.add(EventWait::meant_as_sleep(node));
+            return;
+        }
         if fields.get("timeout").is_none() {
             report.add(EventWait::missing_timeout(&self.span));
         }

@@ -64,9 +64,23 @@ impl EventWait {
         let help = "add, for example, `timeout: 3d` beside `wait`";
         Diagnostic::error(Code::MissingKey, message, step).help(help)
     }
+
+    /// Returns the error for a `wait` whose value is a duration.
+    pub(super) fn meant_as_sleep(duration: &Node) -> Diagnostic {
+        let text = duration.text().unwrap_or_default();
+        let error = duration.invalid("`wait` takes an event, not a duration");
+        error.help(format!("to pause for that long, write `sleep: {text}`"))
+    }
 }
 
 impl Sleep {
+    /// Returns the error for a `timeout`, at `key`, on a `sleep` step.
+    pub(super) fn needless_timeout(key: &Span) -> Diagnostic {
+        let message = "a `sleep` step takes no `timeout`, since it ends at its own time";
+        let help = "remove it; to wait for an event for a limited time, use `wait`";
+        Diagnostic::error(Code::UnknownKey, message, key).help(help)
+    }
+
     /// Reads the value of `sleep`, and returns the formula of the duration or the time too.
     pub(super) fn read(node: &Node, report: &Report) -> Option<(Self, Formula)> {
         if let Kind::Map(_) = node.kind {
@@ -119,7 +133,25 @@ fn read_time(node: &Node, report: &Report) -> Read<Formula> {
         parse_time(&text.into()).map_err(|reason| node.invalid(reason))?;
         return Ok(Formula::read(node, report));
     }
+    if is_plain_words(&text) {
+        let error = node.invalid(format!(
+            "`until` takes a time or an expression, not `{text}`"
+        ));
+        return Err(error.help(
+            "write a time such as `2027-03-01T09:00:00+01:00`, or compute one, as in \
+             `run.started_at | date_add('1d')`",
+        ));
+    }
     Expression::bare(node.excerpt()?).map(Formula::from)
+}
+
+/// Says whether a text is words such as `tomorrow` or `next Monday 9:00`, and no expression.
+fn is_plain_words(text: &str) -> bool {
+    let names = ["input", "item", "previous"];
+    !text.split(' ').any(|word| names.contains(&word))
+        && text
+            .chars()
+            .all(|c| c.is_alphanumeric() || " :".contains(c))
 }
 
 fn has_expression(node: &Node) -> bool {

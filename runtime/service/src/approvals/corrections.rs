@@ -6,6 +6,7 @@ use stipule_contracts::file::FileRef;
 use stipule_engine::Wait;
 use stipule_engine::event::{Answer, Edit};
 use stipule_engine::files::HeldFiles;
+use stipule_source::json;
 use stipule_workspace::{Error, Result};
 
 use crate::files::fields::{self, FileField, source_of};
@@ -53,7 +54,7 @@ pub(super) fn check(mut corrected: Value, wait: &Wait, held: &HeldFiles) -> Resu
             "the corrected value does not match its schema: {mistakes}"
         ))
     })?;
-    if corrected == edit.value {
+    if json::is_same(&corrected, &edit.value) {
         return Ok(Answer::Approve);
     }
     Ok(Answer::Correct(corrected))

@@ -2,6 +2,7 @@
 
 pub(crate) mod expiry;
 pub(crate) mod list;
+pub(crate) mod near_miss;
 mod validation;
 
 use futures_util::{StreamExt, stream};
@@ -14,6 +15,7 @@ use stipule_engine::store::{Mismatch, Sending, event_id};
 use stipule_engine::{RunId, Status, Timestamp};
 use stipule_workspace::{Error, Result};
 
+use self::near_miss::NearMiss;
 use crate::caller::Caller;
 use crate::runs::control::Runs;
 use crate::services::Services;
@@ -56,6 +58,9 @@ pub struct SentEvent {
     pub is_repeat: bool,
     /// The runs that were waiting for the event, and have now got it.
     pub woken: Vec<RunId>,
+    /// If no run was woken, one that waits for the key as the same number in another spelling.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub near_miss: Option<NearMiss>,
 }
 
 /// What has become of a run that an event has woken.
@@ -74,6 +79,17 @@ impl Events {
     ///
     /// It stores nothing, and fails, if runs wait for the event and none accepts its data.
     pub async fn send(&self, event: NewEvent, caller: &Caller) -> Result<SentEvent> {
+        self.send_as_of(event, None, caller).await
+    }
+
+    /// Does the same as [`send`](Self::send). The event counts as sent at `sent_at`, if that is
+    /// given.
+    pub(crate) async fn send_as_of(
+        &self,
+        event: NewEvent,
+        sent_at: Option<Timestamp>,
+        caller: &Caller,
+    ) -> Result<SentEvent> {
         let subject = validation::validate(&event)?;
         let mut sent = SentEvent {
             event: subject.name.clone(),
@@ -81,6 +97,7 @@ impl Events {
             id: event.id.clone(),
             is_repeat: false,
             woken: Vec::new(),
+            near_miss: None,
         };
 
         // The time decides a race with a deadline, so it is not read before the store is open.
@@ -89,7 +106,7 @@ impl Events {
             id: event_id(&subject, event.id.as_deref()),
             subject,
             data: event.data,
-            sent_at: Timestamp::now().0,
+            sent_at: sent_at.unwrap_or_else(Timestamp::now).0,
             sender: caller.user.clone(),
             senders_id: event.id,
         };
@@ -99,6 +116,9 @@ impl Events {
             Sending::Stored { woken } => sent.woken = woken,
             Sending::Repeated => sent.is_repeat = true,
             Sending::Refused(mismatch) => return Err(refusal(&mismatch)),
+        }
+        if sent.woken.is_empty() && !sent.is_repeat {
+            sent.near_miss = near_miss::find(store.as_ref(), &sent.event, &sent.key).await;
         }
         Ok(sent)
     }

@@ -7,8 +7,8 @@ use super::runs::RunRow;
 use super::{Data, MemoryStore};
 use crate::event::ExternalEvent;
 use crate::store::{
-    EVENT_RETENTION, EventLog, EventQuery, InboxRequest, Listening, Sending, StoreError,
-    StoredEvent, StoredListener, choose_receivers, subject_digest,
+    EVENT_RETENTION, EventLog, EventQuery, InboxRequest, KnownEvent, Listening, Sending,
+    StoreError, StoredEvent, StoredListener, choose_receivers, replacement_id, subject_digest,
 };
 use crate::{RunId, Timestamp};
 
@@ -27,19 +27,32 @@ pub(super) struct EventRow {
 
 #[async_trait]
 impl EventLog for MemoryStore {
-    async fn send_event(&self, event: ExternalEvent) -> Result<Sending, StoreError> {
+    async fn send_event(&self, mut event: ExternalEvent) -> Result<Sending, StoreError> {
         let mut data = self.data();
-        if data.events.iter().any(|row| row.id == event.id) {
+        let subject = subject_digest(&event.subject);
+        let sent_at = Timestamp(event.sent_at);
+        let listeners = data.listeners(&subject, sent_at);
+
+        let mut known = None;
+        while let Some(index) = data.events.iter().position(|row| row.id == event.id) {
+            event.id = replacement_id(&event.id);
+            known = Some(index);
+        }
+        if let Some(index) = known
+            && !data.known_event(index)?.gives_way_to(&event, &listeners)
+        {
             return Ok(Sending::Repeated);
         }
 
-        let subject = subject_digest(&event.subject);
-        let sent_at = Timestamp(event.sent_at);
-        let sending = choose_receivers(&event, &data.listeners(&subject, sent_at));
+        let sending = choose_receivers(&event, &listeners);
         let Sending::Stored { woken } = &sending else {
             return Ok(sending);
         };
 
+        if let Some(index) = known {
+            data.events[index].event = None;
+            data.events[index].sent_at = sent_at;
+        }
         for run in woken {
             data.post(run, InboxRequest::Event(event.clone()))?;
         }
@@ -82,9 +95,35 @@ impl EventLog for MemoryStore {
         }
         Ok(page)
     }
+
+    async fn find_listener(
+        &self,
+        subjects: Vec<String>,
+        now: Timestamp,
+    ) -> Result<Option<(RunId, String)>, StoreError> {
+        for (id, run) in &self.data().runs {
+            for listener in run.listeners.values() {
+                let subject = listener.subject.to_string();
+                if listener.expires_at > now && subjects.contains(&subject) {
+                    return Ok(Some((id.clone(), subject)));
+                }
+            }
+        }
+        Ok(None)
+    }
 }
 
 impl Data {
+    fn known_event(&self, index: usize) -> Result<KnownEvent, StoreError> {
+        let row = &self.events[index];
+        let request = row.event.clone().map(InboxRequest::Event);
+        Ok(KnownEvent {
+            id: row.id.clone(),
+            request: request.as_ref().map(serde_json::to_string).transpose()?,
+            is_taken: row.is_orphaned || !self.takers(&row.id).is_empty(),
+        })
+    }
+
     /// Returns the waits for a subject that have not timed out by `sent_at`.
     fn listeners(&self, subject: &Digest, sent_at: Timestamp) -> Vec<StoredListener> {
         let mut listeners = Vec::new();
@@ -102,10 +141,14 @@ impl Data {
         listeners
     }
 
+    pub(super) fn has_events_after(&self, number: i64) -> bool {
+        self.events.last().is_some_and(|row| row.number > number)
+    }
+
     fn takers(&self, event: &str) -> Vec<RunId> {
         let mut takers = Vec::new();
         for (id, run) in &self.runs {
-            if run.taken_events.contains(event) {
+            if run.taken_events.contains(event) && !run.inherited_events.contains(event) {
                 takers.push(id.clone());
             }
         }

@@ -30,6 +30,8 @@ pub(super) struct RunRow {
     pub(super) events_after: i64,
     pub(super) listeners: HashMap<Path, Listener>,
     pub(super) taken_events: HashSet<String>,
+    /// Those of the taken events that a fork has only from its parent.
+    pub(super) inherited_events: HashSet<String>,
     /// The queue that the run has joined, even if it has left it since.
     pub(super) queue: Option<Digest>,
 }
@@ -37,6 +39,7 @@ pub(super) struct RunRow {
 #[async_trait]
 impl RunLog for MemoryStore {
     async fn admit(&self, run: NewRun, mut entry: Entry) -> Result<Admitted, StoreError> {
+        let events_after = entry.listening.events_after;
         let mut data = self.data();
         if let Some(key) = &run.key
             && let Some(known) = data.runs_by_key.get(key)
@@ -61,9 +64,10 @@ impl RunLog for MemoryStore {
         };
         let is_queued = entry.status == Status::Queued;
         let is_fork = run.parent.is_some();
-        data.insert_run(run, entry.clock(), self.driver);
+        let is_late = events_after.is_some_and(|number| data.has_events_after(number));
+        data.insert_run(run, entry.clock(), events_after, self.driver);
         if let Some(queue) = &entry.queue {
-            data.join_queue(&lease.run, queue, is_queued || is_fork)?;
+            data.join_queue(&lease.run, queue, is_queued || is_fork || is_late)?;
             data.try_take_turn(&lease.run, queue);
         }
 
@@ -212,13 +216,19 @@ impl Data {
         self.check_blobs(&entry.blobs)
     }
 
-    fn insert_run(&mut self, run: NewRun, clock: WakeColumns, driver: DriverId) {
+    fn insert_run(
+        &mut self,
+        run: NewRun,
+        clock: WakeColumns,
+        events_after: Option<i64>,
+        driver: DriverId,
+    ) {
         self.store_pins(&run.pins);
         if let Some(key) = &run.key {
             self.runs_by_key.insert(key.clone(), run.id.clone());
         }
 
-        let mut events_after = self.last_number;
+        let mut events_after = events_after.unwrap_or(self.last_number);
         let mut taken_events = HashSet::new();
         if let Some(parent) = &run.parent
             && let Some(parent) = self.runs.get(parent)
@@ -240,6 +250,7 @@ impl Data {
             blobs: Vec::new(),
             events_after,
             listeners: HashMap::new(),
+            inherited_events: taken_events.clone(),
             taken_events,
             queue: None,
         };

@@ -116,6 +116,12 @@ impl<'a> TypeEnv<'a> {
             .is_some_and(|endings| StepStatus::Succeeded.endings_without(&endings).is_never())
     }
 
+    /// Says whether a step may have succeeded.
+    pub(crate) fn may_have_succeeded(&self, step: &str) -> bool {
+        self.step(step)
+            .is_some_and(|endings| !StepStatus::Succeeded.endings_with(&endings).is_never())
+    }
+
     pub(super) fn get(&self, name: &str) -> Option<Type> {
         let (_, value_type) = self.variables.iter().rfind(|(known, _)| known == name)?;
         Some(value_type.clone())
