@@ -166,7 +166,7 @@ async fn fire(args: FireArgs, context: &Context) -> Result<Exit> {
             firing.reason.unwrap_or_default()
         );
         let help = format!(
-            "after a fix, run `{} triggers retry {} {}`",
+            "after a fix, run `{} triggers retry {} {}`, or give up with `triggers dismiss`",
             context.invocation(),
             args.name,
             firing.id

@@ -67,6 +67,31 @@ pub async fn a_run_gets_the_events_that_came_before_it_listened<S: Store>(first:
     assert_eq!(listen(&first, &lease, "key").await, ["two"]);
 }
 
+/// What a run of its queue has taken meanwhile is spent, as it is for a run that was queued.
+pub async fn a_run_gets_the_events_since_it_was_asked_for<S: Store>(first: S, second: S) {
+    let queue = queue(1);
+    let earlier = arrive(&first, "earlier", &queue).await.unwrap();
+    for id in ["too early", "one", "two"] {
+        send(&second, "key", id).await;
+    }
+    let end = Entry {
+        queue: Some(queue.clone()),
+        ..takes("key", "one", Status::Succeeded)
+    };
+    first.append(&earlier, end).await.unwrap();
+
+    let query = EventQuery {
+        limit: 3,
+        ..EventQuery::default()
+    };
+    let oldest = first.events(query).await.unwrap().pop().unwrap();
+    let mut entry = in_queue(&queue, Status::Running);
+    entry.listening.events_after = Some(oldest.number);
+    let late = admit(&second, new_run("late"), entry).await;
+
+    assert_eq!(listen(&second, &late, "key").await, ["two"]);
+}
+
 /// A refusal stores nothing, so the sender can correct the data and use the same id.
 pub async fn data_that_no_wait_accepts_is_refused<S: Store>(first: S, second: S) {
     let expecting = |kind: &str, expires_at| Listener {

@@ -239,9 +239,9 @@ pub(crate) fn listens(listener: Listener, status: Status) -> Entry {
 /// Returns an entry with which a run takes an [`event`], and answers all its messages.
 pub(crate) fn takes(key: &str, id: &str, status: Status) -> Entry {
     let listening = Listening {
-        started: Vec::new(),
         stopped: vec![listener(key).step],
         taken: vec![event(key, id).id],
+        ..Listening::default()
     };
     Entry {
         listening,

@@ -34,6 +34,7 @@ macro_rules! store_tests {
         $crate::store_tests!($open; events:
             an_event_wakes_every_run_that_listens_and_is_stored_once
             a_run_gets_the_events_that_came_before_it_listened
+            a_run_gets_the_events_since_it_was_asked_for
             data_that_no_wait_accepts_is_refused
             a_fenced_driver_does_not_listen
             a_fork_gets_the_events_that_its_parent_has_left

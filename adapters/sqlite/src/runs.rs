@@ -30,6 +30,7 @@ pub(crate) fn admit(
         return Ok(Written::of(Ok(Admitted::Known(known))));
     }
 
+    let events_after = first.listening.events_after;
     let mut queued_entry = None;
     if let Some(queue) = &first.queue {
         if let Some(holder) = queues::holder_if_busy(db, queue)? {
@@ -38,15 +39,21 @@ pub(crate) fn admit(
                 Err(rejection) => return Ok(Written::of(Err(rejection))),
             }
         }
+        let is_late = match events_after {
+            Some(number) => db
+                .prepare_cached("SELECT 1 FROM events WHERE number > ?")?
+                .exists([number])?,
+            None => false,
+        };
         let arrival = Arrival {
             has_turn: queued_entry.is_none(),
-            is_latecomer: queued_entry.is_some() || run.parent.is_some(),
+            is_latecomer: queued_entry.is_some() || run.parent.is_some() || is_late,
         };
         queues::join(db, &run.id, queue, &arrival)?;
     }
 
     let entry = queued_entry.as_ref().unwrap_or(first);
-    let number = insert_run(db, drivers, run, entry)?;
+    let number = insert_run(db, drivers, run, entry, events_after)?;
     let written = write_entry(db, router, &run.id, number, entry)?;
     if let Some(parent) = &run.parent {
         events::inherit(db, &run.id, parent)?;
@@ -68,6 +75,7 @@ fn insert_run(
     drivers: &Drivers,
     run: &NewRun,
     entry: &Entry,
+    events_after: Option<i64>,
 ) -> Result<i64, Fault> {
     let pin_set = pins::store(db, &run.pins)?;
     let clock = entry.clock();
@@ -77,7 +85,7 @@ fn insert_run(
              wake_at, asks_nobody, events_after
          ) VALUES (
              ?, ?, ?, 'running', 1, ?, ?, ?, ?, ?, ?, ?,
-             coalesce((SELECT max(number) FROM events), 0)
+             coalesce(?, (SELECT max(number) FROM events), 0)
          )",
     )?
     .execute(params![
@@ -91,6 +99,7 @@ fn insert_run(
         pin_set,
         clock.wake_at.map(millis),
         clock.asks_nobody,
+        events_after,
     ])?;
     Ok(db.last_insert_rowid())
 }

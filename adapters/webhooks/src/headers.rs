@@ -63,7 +63,8 @@ pub(crate) fn without_credentials(
     kept
 }
 
-fn may_hold_credential(name: &str) -> bool {
+/// Returns whether the header with this name, in lower case, is kept from every trigger.
+pub fn may_hold_credential(name: &str) -> bool {
     if HARMLESS_NAMES.contains(&name) {
         return false;
     }

@@ -16,6 +16,7 @@ mod verifier;
 
 pub use self::delivery::{Delivery, Received};
 pub use self::endpoint::{Endpoint, Message, SendError};
+pub use self::headers::may_hold_credential;
 pub use self::key::{Key, KeyError};
 pub use self::refusal::Refusal;
 pub use self::scheme::Scheme;

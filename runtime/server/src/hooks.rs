@@ -23,6 +23,11 @@ use crate::state::ServerState;
 use crate::triggers;
 
 pub(crate) const PATH: &str = "/hooks/{name}";
+/// People paste URLs with a slash at the end, and senders follow no redirect.
+pub(crate) const PATH_WITH_SLASH: &str = "/hooks/{name}/";
+/// What to do about a secret that cannot be used.
+pub(crate) const RESTART_ADVICE: &str =
+    "set it and restart the server, which reads the environment and `.env` only when it starts";
 
 /// A webhook that is ready to verify requests.
 struct Hook {
@@ -82,12 +87,13 @@ fn find_hook(state: &ServerState, name: String) -> Result<Hook, ApiError> {
 fn verifier(state: &ServerState, name: &str, hook: &WebhookConfig) -> Result<Verifier, ApiError> {
     hook.verifier().map_err(|error| {
         let cause = error.message();
-        let warning = format!("the webhook `{name}` has refused a request: {cause}");
+        let warning =
+            format!("the webhook `{name}` has refused a request: {cause}; {RESTART_ADVICE}");
         state.live.notifier().warn(&warning);
 
         let message = "the server has no usable secret for this webhook, and nothing was stored";
         ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message)
-            .with_help("on the server, `stipule doctor` names the variable to set")
+            .with_help("the server's log names the variable; set it, and restart the server")
     })
 }
 

@@ -68,7 +68,11 @@ properties:
           additionalProperties: false
           properties:
             path: {description: "The folder, from the project's root.", type: string}
-            glob: {description: "The files to take, in any letter case.", type: string, default: "*"}
+            glob:
+              description: The files to take, in any letter case. It is one pattern or several.
+              type: [string, array]
+              items: {type: string}
+              default: "*"
             settle: {description: How long a file must stay the same., type: string, default: 2s}
         when:
           description: A condition over `trigger`. A firing does nothing unless it holds.

@@ -58,6 +58,18 @@ fn a_mistake_is_refused_with_its_place_and_cause() {
             "cannot have both",
         ),
         (
+            "folder: {path: inbox, glob: 'inbox/*.txt'}, event: e, key: k".to_owned(),
+            "write `*.txt`",
+        ),
+        (
+            "WEBHOOK, event: e, key: k, when: \"trigger.headers['X-Event'] == 'a'\"".to_owned(),
+            "write `trigger.headers['x-event']`",
+        ),
+        (
+            "WEBHOOK, event: e, key: k, when: \"'x-api-key' in trigger.headers\"".to_owned(),
+            "no trigger sees it",
+        ),
+        (
             "folder: 'inbox/*.pdf', event: e, key: k".to_owned(),
             "put the pattern in `glob`",
         ),

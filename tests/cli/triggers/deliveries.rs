@@ -1,11 +1,14 @@
 //! What becomes of a webhook's deliveries once they are stored.
 
+use std::fs::File;
+use std::process::Stdio;
+
 use indoc::indoc;
 use serde_json::json;
 
 use super::{TAKE_TEXT, deliver, firings, firings_in, project, run_of, set_triggers};
 use crate::serving::ApiServer;
-use crate::support::{Project, echo, echo_except, eventually, no_reply, pluck, string};
+use crate::support::{Project, Running, echo, echo_except, eventually, no_reply, pluck, string};
 
 const DESK: &str = "desk: {WEBHOOK, workflow: flow, with: {text: '${{ trigger.body.text }}'}}";
 
@@ -49,7 +52,7 @@ pub(crate) fn keeps_deliveries_in_order(project: &Project) {
 }
 
 #[test]
-fn an_event_does_not_overtake_the_start_of_its_run() {
+fn an_event_passes_pending_starts_and_still_reaches_their_runs() {
     let project = project(indoc! {"
         steps:
           reply: {wait: {event: replied, key: '${{ input.text }}'}, timeout: 1h}
@@ -61,19 +64,78 @@ fn an_event_does_not_overtake_the_start_of_its_run() {
     let server = ApiServer::new(&project, "--max-runs 1");
     let slow = server.start_run("slow", "x");
 
-    assert_eq!(
-        deliver(&server, "desk", "1", json!({"text": "T-1"}))["state"],
-        "pending"
-    );
-    assert_eq!(
-        deliver(&server, "replies", "2", json!({"text": "T-1"}))["state"],
-        "pending"
-    );
+    let send = "triggers fire replies --body";
+    project
+        .cli(&format!(r#"{send} {{"text":"early"}}"#))
+        .exits(0);
+    for key in ["early", "by-hook", "by-command"] {
+        let receipt = deliver(&server, "desk", key, json!({"text": key}));
+        assert_eq!(receipt["state"], "pending");
+    }
+    deliver(&server, "replies", "1", json!({"text": "by-hook"}));
+    eventually(|| firings_in(&project, "replies", "sent").len() == 2);
+    project
+        .cli(&format!(r#"{send} {{"text":"by-command"}}"#))
+        .exits(0);
+    assert_eq!(firings_in(&project, "desk", "pending").len(), 3);
+
     server
         .post(&format!("{slow}/cancel"), json!({}))
         .expect_status(200);
+    eventually(|| {
+        pluck(&firings(&project, "desk"), "/run_status") == ["waiting", "succeeded", "succeeded"]
+    });
+}
 
-    eventually(|| firings(&project, "desk")[0]["run_status"] == "succeeded");
+#[test]
+fn an_invalid_event_stays_failed_when_no_run_waits_any_more() {
+    let project = project(indoc! {"
+        steps:
+          reply: {wait: {event: replied, key: k, schema: {type: object, required: [a]}}, timeout: 1h}
+    "});
+    set_triggers(
+        &project,
+        "replies: {WEBHOOK, event: replied, key: k, with: {b: 1}}",
+    );
+    project.cli("run flow").exits(3);
+    let fired = project.cli("triggers fire replies");
+    fired.exits(1).prints("triggers dismiss");
+    project.cli("runs cancel last");
+
+    let retried = project.cli("triggers retry replies");
+    retried.exits(1).prints("in the workflow `flow`");
+
+    set_triggers(
+        &project,
+        "replies: {WEBHOOK, event: replied, key: k, with: {a: 1}}",
+    );
+    assert_eq!(
+        pluck(&project.list("triggers retry replies"), "/state"),
+        ["sent"]
+    );
+}
+
+#[test]
+fn the_url_of_a_webhook_may_end_in_a_slash() {
+    let project = project(TAKE_TEXT);
+    set_triggers(&project, DESK);
+    let server = ApiServer::new(&project, "");
+
+    deliver(&server, "desk/", "1", json!({"text": "x"}));
+
+    assert_eq!(firings(&project, "desk").len(), 1);
+}
+
+#[test]
+fn the_log_says_to_restart_for_a_missing_secret() {
+    let mut project = project(TAKE_TEXT);
+    project.environment.retain(|(name, _)| *name != "HOOK");
+    set_triggers(&project, DESK);
+    let log = File::create(project.root().join("log")).unwrap();
+    let mut command = project.command("serve --port 0");
+    let _server = Running(command.stdout(Stdio::null()).stderr(log).spawn().unwrap());
+
+    eventually(|| project.read("log").contains("restart the server"));
 }
 
 #[test]
@@ -129,4 +191,24 @@ fn a_delivery_is_a_repeat_after_its_run_is_pruned() {
         true
     );
     assert!(project.list("runs list").is_empty());
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_server_deletes_the_events_that_have_expired() {
+    let project = project(TAKE_TEXT);
+    project.cli("events send replied --key old").exits(0);
+    let make_old = indoc! {"
+        import sqlite3
+        with sqlite3.connect('.stipule/store.db') as db:
+            db.execute('UPDATE events SET sent_at = 0')
+    "};
+    project.write("make_old.py", make_old);
+    project.shell("python3 make_old.py").exits(0);
+    project.cli("events send replied --key new").exits(0);
+    assert_eq!(project.list("events list").len(), 2);
+
+    let _server = ApiServer::new(&project, "");
+
+    eventually(|| pluck(&project.list("events list"), "/key") == ["new"]);
 }

@@ -172,3 +172,63 @@ fn a_restarted_server_reads_no_file_again() {
     let last = firings(&project, "scans").pop().unwrap();
     assert_eq!(string(&run_of(&project, &last)["input"]["path"]), "new.txt");
 }
+
+#[test]
+fn several_patterns_can_be_written_as_people_type_them() {
+    for glob in [
+        "'*.{txt, text}'",
+        "'*.txt, *.text'",
+        "'*.txt *.text'",
+        "['*.txt', '*.text']",
+    ] {
+        let project = watching("GLOB");
+        project.edit("stipule.yaml", "'GLOB'", glob);
+        for (name, text) in [("a.txt", "one"), ("b.text", "two"), ("c.md", "three")] {
+            project.write(&format!("inbox/{name}"), text);
+        }
+        let _server = ApiServer::new(&project, "");
+
+        assert_eq!(
+            outputs(&project, 2),
+            ["a.txt: one", "b.text: two"],
+            "{glob}"
+        );
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn a_tilde_is_the_home_folder() {
+    let mut project = watching("*");
+    project.edit("stipule.yaml", "path: inbox", "path: '~/Scans'");
+    project.write("home/Scans/a.txt", "one");
+    let home = project.root().join("home");
+    project
+        .environment
+        .push(("HOME", home.display().to_string()));
+    let _server = ApiServer::new(&project, "");
+
+    assert_eq!(outputs(&project, 1), ["a.txt: one"]);
+}
+
+#[test]
+fn a_later_content_supersedes_one_that_could_not_be_used() {
+    let project = watching("*");
+    for name in ["a.txt", "b.txt"] {
+        project.write(
+            &format!("inbox/{name}"),
+            format!("%PDF-1.7\nhalf of {name}"),
+        );
+    }
+    let _server = ApiServer::new(&project, "");
+    eventually(|| firings_in(&project, "scans", "failed").len() == 2);
+
+    project.write("inbox/a.txt", "whole");
+
+    assert_eq!(outputs(&project, 1), ["a.txt: whole"]);
+    assert_eq!(firings_in(&project, "scans", "failed").len(), 1);
+    assert_eq!(
+        pluck(&firings_in(&project, "scans", "skipped"), "/reason"),
+        ["superseded by a later content of `a.txt`"]
+    );
+}

@@ -439,3 +439,26 @@ fn a_rollback_is_announced_whether_a_guard_or_a_person_makes_it() {
 
     assert_rollbacks_are_announced(&project, &receiver);
 }
+
+#[test]
+fn shadows_and_evals_cause_no_notices() {
+    let receiver = receiver(204);
+    let project = project(ECHO_INPUT, &receiver);
+    project.write(
+        "skills/echo/evals/cases.yaml",
+        "cases: [{name: a, input: {text: a}, assert: output.text == 'a'}]",
+    );
+    publish_two_versions(&project, "Repeat the text.");
+    project.cli("eval echo").exits(0);
+    project.cli("rollout start echo@1.0.1 --skip-eval").exits(0);
+
+    let run = project.json("run flow --set text=hi");
+
+    let shadows = project.list("decisions --skill echo@1.0.1");
+    assert_eq!(pluck(&shadows, "/arm"), ["shadow"]);
+    wait_until_delivered(&project);
+    assert_eq!(
+        pluck(&receiver.requests(), "/data/run"),
+        [run["id"].clone()]
+    );
+}

@@ -130,3 +130,15 @@ fn a_tool_cannot_put_these_secrets_into_a_run() {
         assert_eq!(project.json("run flow")["output"]["text"], "[redacted]");
     }
 }
+
+#[test]
+fn destinations_on_one_host_have_different_names() {
+    let project = project_with_secrets(CONSTANT);
+    project.configure(indoc! {"
+        notify:
+          - {on: approval, webhook: {url: 'http://127.0.0.1/a', secret: '${{ secrets.OUT }}'}}
+          - {on: approval, webhook: {url: 'http://127.0.0.1/b', secret: '${{ secrets.OUT }}'}}
+    "});
+
+    project.cli("doctor").prints("webhook 127.0.0.1 #2");
+}

@@ -14,14 +14,14 @@ use super::{events, locks, pins};
 
 const ADMIT: &str = "
     SELECT admitted.*
-    FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)
+    FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
         WITH ORDINALITY AS run (
             id, workflow, started_at, key, shadow_of, parent, pins,
-            events, status, wake_at, asks_nobody, queue, max_runs, queued_events, place
+            events, status, wake_at, asks_nobody, queue, max_runs, queued_events, events_after, place
         ),
         admit_run(
-            id, workflow, started_at, key, shadow_of, parent, pins, $15,
-            events, status, wake_at, asks_nobody, queue, max_runs, queued_events, $16
+            id, workflow, started_at, key, shadow_of, parent, pins, $16,
+            events, status, wake_at, asks_nobody, queue, max_runs, queued_events, events_after, $17
         ) AS admitted
     ORDER BY place";
 
@@ -283,6 +283,7 @@ async fn admit(
             entry.queue.as_ref().map(|queue| i64::from(queue.limit))
         }),
         &column(&runs, |run| queued_events(run)),
+        &column(&entries, |entry| entry.listening.events_after),
         &leases.name,
         &millis(Timestamp::now()),
     ];

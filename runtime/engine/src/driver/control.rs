@@ -15,14 +15,26 @@ impl Driver {
         pending: PendingRun,
         undriven: Status,
     ) -> Result<Admitted, StoreError> {
+        self.enqueue_as_of(pending, undriven, None).await
+    }
+
+    /// Does the same as [`enqueue`](Self::enqueue). The run gets the events after the one numbered
+    /// `events_after`, if that is given.
+    pub async fn enqueue_as_of(
+        &self,
+        pending: PendingRun,
+        undriven: Status,
+        events_after: Option<i64>,
+    ) -> Result<Admitted, StoreError> {
         let mut run = pending.new_run();
-        let entry = {
+        let mut entry = {
             let mut machine = Machine::admit(pending.header, &pending.kept, run.started_at);
             let events = machine.take_events();
             let state = machine.state();
             run.if_busy = if_busy(&state.header, &events)?;
             events_entry(&events, state, undriven, &[], &mut Listeners::default())?
         };
+        entry.listening.events_after = events_after;
         admit_run(&*self.store, run, entry).await
     }
 

@@ -24,7 +24,8 @@ pub use self::takeover::{IfFailed, Takeover};
 use crate::store::{Admitted, InboxMessage, StoreError, admit_run};
 use crate::trace::Tracer;
 use crate::{
-    Executor, Machine, Observer, PendingRun, RunId, Signal, Stop, Store, Timestamp, Transition,
+    Executor, Machine, Observer, PendingRun, RunId, Signal, Status, Stop, Store, Timestamp,
+    Transition,
 };
 
 /// All that a process needs to drive runs. It is cheap to clone.
@@ -85,6 +86,16 @@ struct Committed {
 impl Driver {
     /// Stores a run with the starts of its first steps, or with none if it must wait for its turn.
     pub async fn start(self, pending: PendingRun) -> Result<Started, StoreError> {
+        self.start_as_of(pending, None).await
+    }
+
+    /// Does the same as [`start`](Self::start). The run gets the events after the one numbered
+    /// `events_after`, if that is given.
+    pub async fn start_as_of(
+        self,
+        pending: PendingRun,
+        events_after: Option<i64>,
+    ) -> Result<Started, StoreError> {
         let mut run = pending.new_run();
         let makes_calls = !pending.plan.uses.capabilities.is_empty();
         let mut machine = Machine::admit(pending.header, &pending.kept, run.started_at);
@@ -100,13 +111,34 @@ impl Driver {
         run.if_busy = if_busy(&state.header, admission)?;
 
         let mut listeners = Listeners::default();
-        let entry = transition_entry(&transition, state, &[], &mut listeners)?;
-        let mut lease = match admit_run(&*self.store, run, entry).await? {
-            Admitted::New(lease) => LeaseGuard::new(&self.store, lease, state.status()),
+        let mut entry = transition_entry(&transition, state, &[], &mut listeners)?;
+        entry.listening.events_after = events_after;
+
+        // An admission returns no messages. So a run that may have some already is held until a
+        // second entry has either fetched them or released it.
+        let mut second_entry = None;
+        if events_after.is_some() && !entry.listening.started.is_empty() {
+            let nothing = Transition::default();
+            second_entry = Some(transition_entry(&nothing, state, &[], &mut listeners)?);
+            entry.status = Status::Running;
+        }
+
+        let lease = match admit_run(&*self.store, run, entry).await? {
+            Admitted::New(lease) => lease,
             Admitted::Queued(run) => return Ok(Started::Queued(run)),
             Admitted::Known(run) => return Ok(Started::Known(run)),
         };
+        let mut inbox = Ok(Vec::new());
+        if let Some(entry) = second_entry {
+            inbox = self.store.append(&lease, entry).await;
+        }
+        let status = match &inbox {
+            Ok(messages) if messages.is_empty() => state.status(),
+            _ => Status::Running,
+        };
+        let mut lease = LeaseGuard::new(&self.store, lease, status);
         lease.listeners = listeners;
+        let inbox = inbox?;
 
         Ok(Started::New(Box::new(ActiveRun {
             lease,
@@ -115,10 +147,7 @@ impl Driver {
             makes_calls,
             has_turn: true,
             past: Vec::new(),
-            committed: Committed {
-                transition,
-                inbox: Vec::new(),
-            },
+            committed: Committed { transition, inbox },
         })))
     }
 

@@ -41,6 +41,33 @@ impl Expression {
         Ok(search.found)
     }
 
+    /// Returns each fixed key that is looked up in the object `ROOT.MEMBER`, with its place.
+    pub fn keys_read(&self, root: &str, member: &str) -> Vec<(String, Span)> {
+        let is_object = |expr: &Expr| {
+            let Kind::Index(base, key) = &expr.kind else {
+                return false;
+            };
+            matches!(&base.kind, Kind::Name(name) if name == root)
+                && matches!(&key.kind, Kind::Literal(name) if name == member)
+        };
+
+        let mut keys = Vec::new();
+        self.root.visit(&mut |expr| {
+            let key = match &expr.kind {
+                Kind::Index(object, key) if is_object(object) => key,
+                // This is `KEY in OBJECT`.
+                Kind::Compare(key, rest) if rest.iter().any(|(_, right)| is_object(right)) => key,
+                _ => return,
+            };
+            if let Kind::Literal(value) = &key.kind
+                && let Some(text) = value.as_str()
+            {
+                keys.push((text.to_owned(), self.source.locate(expr.range.clone())));
+            }
+        });
+        keys
+    }
+
     /// Returns an error for each name that is not among `known`.
     pub fn unknown_names(&self, known: &[&str]) -> Vec<Diagnostic> {
         let mut errors = Vec::new();

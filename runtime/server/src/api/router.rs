@@ -82,6 +82,7 @@ pub(crate) fn router(state: &Arc<ServerState>) -> Router {
         .route(ui::PATH, get(ui::page))
         .route(MCP_PATH, any(mcp::http::handle))
         .route(hooks::PATH, post(hooks::handle))
+        .route(hooks::PATH_WITH_SLASH, post(hooks::handle))
         .fallback(not_found)
         .method_not_allowed_fallback(method_not_allowed)
         .layer(middleware::from_fn_with_state(
@@ -140,7 +141,7 @@ async fn check_and_record(
 fn admit(state: &ServerState, route: &str, request: &mut Request) -> Result<(), ApiError> {
     // A webhook is admitted by its signature, which no other site can make a browser send. So it
     // may come through a proxy or a tunnel under any host name.
-    if route != hooks::PATH {
+    if route != hooks::PATH && route != hooks::PATH_WITH_SLASH {
         identify_caller(state, route, request)?;
     }
 

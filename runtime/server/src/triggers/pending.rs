@@ -1,8 +1,8 @@
 //! Launching the stored firings, in the order of their arrival.
 //!
 //! No server launches a firing before it has seen the earlier ones launched, so the order holds
-//! across servers without a lock in the store. It holds across triggers too, since an event that
-//! overtook the start of its run would never reach it.
+//! across servers without a lock in the store. Only events pass the starts that wait for room,
+//! since a wait's deadline may be near. The runs of those starts still get them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -135,12 +135,31 @@ async fn launch_pending(state: &Arc<ServerState>, last: i64) -> Result<Halt> {
 
             match launcher.launch(firing, room).await? {
                 Launch::Done(launched) => take_on(state, *launched, slot),
-                Launch::NoRoom => return Ok(Halt::NoRoom),
+                Launch::NoRoom => {
+                    send_pending_events(state, &launcher).await?;
+                    return Ok(Halt::NoRoom);
+                }
                 Launch::UnknownTrigger => passed_over = Some(number),
             }
         }
         if is_last_page {
             return Ok(Halt::NothingLeft);
+        }
+    }
+}
+
+/// Launches the pending firings that send events.
+async fn send_pending_events(state: &Arc<ServerState>, launcher: &Launcher<'_>) -> Result<()> {
+    loop {
+        let page = launcher.pending_events(PAGE_SIZE).await?;
+        let is_last_page = page.len() < PAGE_SIZE as usize;
+        for firing in page {
+            if let Launch::Done(launched) = launcher.launch(firing, Room::Full).await? {
+                take_on(state, *launched, None);
+            }
+        }
+        if is_last_page || state.tasks.closing().is_cancelled() {
+            return Ok(());
         }
     }
 }
@@ -179,7 +198,8 @@ fn report(firing: &Firing, notifier: &Notifier) {
         }
         // The reason may quote a request's body, which does not belong in a log.
         (FiringState::Failed, _) => notifier.warn(&format!(
-            "a firing of the trigger `{name}` has failed, and `stipule triggers list` says why"
+            "a firing of the trigger `{name}` has failed, and `stipule triggers list` says why; \
+             `triggers retry` fires it again, and `triggers dismiss` gives it up"
         )),
         _ => {}
     }

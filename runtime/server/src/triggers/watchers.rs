@@ -9,6 +9,7 @@ use stipule_workspace::{Result, TriggerConfig, TriggerSource, TriggerTarget};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::pending::launch_as_they_come;
+use crate::hooks::RESTART_ADVICE;
 use crate::state::ServerState;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -68,8 +69,9 @@ async fn update(
             && let Err(error) = webhook.verifier()
         {
             let warning = format!(
-                "the trigger `{}` refuses every request: {error}",
-                trigger.name
+                "the trigger `{}` refuses every request: {}; {RESTART_ADVICE}",
+                trigger.name,
+                error.message()
             );
             state.live.notifier().warn(&warning);
         }

@@ -49,6 +49,16 @@ pub struct Runner {
     file_schema: Option<Schema>,
 }
 
+/// What a trigger adds to the start of a run.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct TriggeredStart<'a> {
+    /// A trigger's input is untrusted, so these further capabilities have passed the flow check
+    /// only with an approval.
+    pub flows_needing_approval: &'a [String],
+    /// The number of the latest event when the firing was stored.
+    pub events_after: Option<i64>,
+}
+
 impl RunnerFactory {
     /// Makes the runner of a checked workflow. It may block, since it makes the adapters.
     pub(crate) fn build(&self, workspace: &Workspace, checked: CheckedWorkflow) -> Result<Runner> {
@@ -124,20 +134,19 @@ impl Runner {
         idempotency_key: Option<&str>,
         caller: &Caller,
     ) -> Result<Accepted> {
-        self.accept(input, idempotency_key, caller, &[]).await
+        self.accept(input, idempotency_key, caller, TriggeredStart::default())
+            .await
     }
 
-    /// Does the same as [`start`](Self::start) for a trigger. Its input is untrusted, so these
-    /// further capabilities have passed the flow check only with an approval.
+    /// Does the same as [`start`](Self::start) for a trigger.
     pub(crate) async fn start_triggered(
         &self,
         input: Value,
         key: &str,
         caller: &Caller,
-        flows_needing_approval: &[String],
+        triggered: TriggeredStart<'_>,
     ) -> Result<Accepted> {
-        self.accept(input, Some(key), caller, flows_needing_approval)
-            .await
+        self.accept(input, Some(key), caller, triggered).await
     }
 
     async fn accept(
@@ -145,11 +154,11 @@ impl Runner {
         input: Value,
         idempotency_key: Option<&str>,
         caller: &Caller,
-        flows_needing_approval: &[String],
+        triggered: TriggeredStart<'_>,
     ) -> Result<Accepted> {
         let input = self.take_in(input, Sender::Remote(caller)).await?;
         let key = idempotency_key.map(|key| stored_key(key, &caller.user));
-        let outcome = self.store_run(input, key, caller, flows_needing_approval);
+        let outcome = self.store_run(input, key, caller, triggered);
         match outcome.await? {
             StartOutcome::Started(accepted) => Ok(accepted),
             StartOutcome::KeyTaken(run) => Ok(self.runs.follow(&run)),
@@ -220,7 +229,8 @@ impl Runner {
         input: CheckedInput,
         key: Option<Digest>,
     ) -> Result<Run> {
-        let outcome = Box::pin(self.store_run(input, key, &self.owner, &[])).await?;
+        let triggered = TriggeredStart::default();
+        let outcome = Box::pin(self.store_run(input, key, &self.owner, triggered)).await?;
         match outcome {
             StartOutcome::Started(accepted) => accepted.finish().await,
             StartOutcome::KeyTaken(run) => Box::pin(self.join(&run)).await,
@@ -253,7 +263,7 @@ impl Runner {
         input: CheckedInput,
         key: Option<Digest>,
         caller: &Caller,
-        flows_needing_approval: &[String],
+        triggered: TriggeredStart<'_>,
     ) -> Result<StartOutcome> {
         // A repeated request must store no file, since no new run would hold it.
         if input.has_files()
@@ -274,14 +284,18 @@ impl Runner {
         run.header.files = files;
         run.header.principal.user.clone_from(&caller.user);
         run.header.traceparent = caller.traceparent();
-        for capability in flows_needing_approval {
+        for capability in triggered.flows_needing_approval {
             if !run.header.flows_needing_approval.contains(capability) {
                 run.header.flows_needing_approval.push(capability.clone());
             }
         }
 
         tracing::debug!(run = %run.header.id, workflow = self.plan().name, "starting a run");
-        match self.runs.scheduler.start(run, &current.adapters).await? {
+        let scheduler = &self.runs.scheduler;
+        match scheduler
+            .start(run, triggered.events_after, &current.adapters)
+            .await?
+        {
             StartOutcome::Started(accepted) => {
                 let waiter = self.waiter.with_plan(BoundPlan {
                     plan: Arc::clone(&current.template.plan),

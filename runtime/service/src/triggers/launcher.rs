@@ -6,18 +6,20 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use stipule_contracts::Digest;
 use stipule_contracts::file::FileRef;
-use stipule_engine::store::{Firing, FiringOutcome, FiringState, StoreError};
+use stipule_engine::store::{Firing, FiringOutcome, FiringQuery, FiringState, StoreError};
 use stipule_engine::{RunId, Timestamp};
 use stipule_plan::MappedFiring;
 use stipule_plan::expression::EvalError;
 use stipule_workspace::{Error, ErrorKind, Result, TriggerConfig, TriggerTarget};
 
-use super::payload::Payload;
-use super::service::Triggers;
+use super::payload::{Payload, unusable_file};
+use super::service::{MANUAL_PREFIX, Triggers};
+use super::waits::require_accepted;
 use crate::caller::Caller;
 use crate::events::NewEvent;
 use crate::files::stored::{extract_text, fetch};
 use crate::runs::accepted::Accepted;
+use crate::runs::runner::TriggeredStart;
 use crate::snapshot::Snapshot;
 
 /// While servers are updated one by one, another may know a trigger that this one does not.
@@ -85,6 +87,26 @@ impl<'a> Launcher<'a> {
         }
     }
 
+    /// Returns the oldest pending firings of the triggers that send events. They need no room.
+    pub async fn pending_events(&self, limit: u32) -> Result<Vec<Firing>> {
+        let mut firings = Vec::new();
+        for trigger in self.snapshot.triggers() {
+            if let TriggerTarget::Event { .. } = trigger.target {
+                let query = FiringQuery {
+                    trigger: Some(trigger.name.clone()),
+                    state: Some(FiringState::Pending),
+                    is_oldest_first: true,
+                    limit,
+                    ..FiringQuery::default()
+                };
+                firings.extend(self.triggers.query(query).await?);
+            }
+        }
+        firings.sort_unstable_by_key(|firing| firing.number);
+        firings.truncate(limit as usize);
+        Ok(firings)
+    }
+
     /// Launches a firing that is pending or has failed. Any number of processes may do so at once.
     ///
     /// A refusal is recorded in the firing. An error is an outage, and leaves the firing as it was.
@@ -124,18 +146,32 @@ impl<'a> Launcher<'a> {
             return Ok(Some(Deed::Started(run)));
         }
 
-        let (mut data, file) = match payload? {
-            Payload::Fire { data, file } => (data, file),
+        let (mut data, file, events_after) = match payload? {
+            Payload::Fire {
+                data,
+                file,
+                events_after,
+            } => (data, file, events_after),
             Payload::Skip(reason) => return Ok(Some(Deed::Skipped(reason))),
             Payload::Refuse(reason) => return Ok(Some(Deed::Failed(reason))),
         };
         data["name"] = trigger.name.as_str().into();
         data["id"] = firing.id.as_str().into();
 
-        let result = self.fire(trigger, firing, &data, file, room).await;
+        if let Some(path) = data["path"].as_str()
+            && !firing.id.starts_with(MANUAL_PREFIX)
+        {
+            self.triggers.supersede(firing, path).await?;
+        }
+        let result = self
+            .fire(trigger, firing, &data, file, events_after, room)
+            .await;
 
         // A digest does not tell a person which file has failed.
         match (result, data["path"].as_str()) {
+            (Err(error), Some(path)) if error.kind() == ErrorKind::InvalidInput => Ok(Some(
+                Deed::Failed(format!("{}{error}", unusable_file(path))),
+            )),
             (Err(error), Some(path)) if !is_outage(&error) => {
                 Ok(Some(Deed::Failed(format!("`{path}`: {error}"))))
             }
@@ -149,6 +185,7 @@ impl<'a> Launcher<'a> {
         firing: &Firing,
         data: &Value,
         file: Option<FileRef>,
+        events_after: Option<i64>,
         room: Room,
     ) -> Result<Option<Deed>> {
         let Some(MappedFiring { input, key }) = self.evaluate(trigger, data, file.as_ref()).await?
@@ -159,13 +196,21 @@ impl<'a> Launcher<'a> {
         let caller = Caller::named(trigger.principal());
 
         if let TriggerTarget::Event { name } = &trigger.target {
+            let mut sent_at = Some(firing.fired_at);
+            if firing.state == FiringState::Failed {
+                // The run that refused the data may have ended, and the store would then take it.
+                require_accepted(self.snapshot, name, &input)?;
+                sent_at = None;
+            }
+
             let event = NewEvent {
                 name: name.clone(),
                 key: key.into(),
                 id: Some(key_of(firing)),
                 data: input,
             };
-            let sent = services.events().await?.send(event, &caller).await?;
+            let events = services.events().await?;
+            let sent = events.send_as_of(event, sent_at, &caller).await?;
             return Ok(Some(Deed::Sent(sent.woken)));
         }
 
@@ -178,9 +223,12 @@ impl<'a> Launcher<'a> {
             services.files().offer(file, &caller).await?;
         }
 
-        let flows = &workflow.flows_needing_approval;
+        let triggered = TriggeredStart {
+            flows_needing_approval: &workflow.flows_needing_approval,
+            events_after,
+        };
         let run = runner
-            .start_triggered(input, &key_of(firing), &caller, flows)
+            .start_triggered(input, &key_of(firing), &caller, triggered)
             .await?;
         Ok(Some(Deed::Started(run)))
     }

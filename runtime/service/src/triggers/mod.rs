@@ -10,6 +10,7 @@ mod launcher;
 mod payload;
 mod service;
 mod status;
+mod waits;
 
 pub use self::clock::ScheduleClock;
 pub use self::folder::FolderWatcher;

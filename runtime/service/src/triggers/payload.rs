@@ -16,6 +16,8 @@ pub(super) enum Payload {
         data: Value,
         /// The stored file that a run may be given.
         file: Option<FileRef>,
+        /// The number of the latest event when the firing was stored. Its run gets the later ones.
+        events_after: Option<i64>,
     },
     /// The firing is skipped for this reason. Whoever stores it decides, so all servers agree.
     Skip(String),
@@ -28,6 +30,7 @@ impl Payload {
         Self::Fire {
             data: json!({"time": zone.format(at)}),
             file: None,
+            events_after: None,
         }
     }
 
@@ -37,6 +40,7 @@ impl Payload {
         Self::Fire {
             data: request,
             file: None,
+            events_after: None,
         }
     }
 
@@ -44,6 +48,7 @@ impl Payload {
         Self::Fire {
             data: json!({"time": Zone::UTC.format(at), "file": file.to_json(), "path": path}),
             file: Some(file),
+            events_after: None,
         }
     }
 }
@@ -56,4 +61,9 @@ pub(super) fn to_seconds(at: Timestamp) -> UnixSeconds {
 /// Returns the time at which a second starts.
 pub(super) fn to_timestamp(at: UnixSeconds) -> Timestamp {
     Timestamp(at.max(0).cast_unsigned() * 1000)
+}
+
+/// Returns how the reason of a failure starts if the content of the file at `path` is to blame.
+pub(super) fn unusable_file(path: &str) -> String {
+    format!("cannot use `{path}`: ")
 }

@@ -7,13 +7,13 @@ use serde_json::{Map, Value, json};
 use stipule_contracts::file::FileRef;
 use stipule_engine::Timestamp;
 use stipule_engine::store::{
-    AddedFiring, Firing, FiringOutcome, FiringQuery, FiringState, NewFiring, StoreError, Topic,
+    AddedFiring, EventQuery, Firing, FiringOutcome, FiringQuery, FiringState, NewFiring,
+    StoreError, Topic,
 };
 use stipule_triggers::Zone;
-use stipule_webhooks::Scheme;
 use stipule_workspace::{Error, Notifier, Result, TriggerConfig, TriggerSource};
 
-use super::payload::{Payload, to_seconds};
+use super::payload::{Payload, to_seconds, unusable_file};
 use super::status::FiringView;
 use crate::backend::Backend;
 use crate::blocking::blocking;
@@ -68,12 +68,7 @@ impl Triggers {
     ) -> Result<AddedFiring> {
         let now = Timestamp::now();
         let payload = Payload::of_request(request, to_seconds(now));
-
-        // GitHub signs no time, so a request that someone has captured stays valid for ever.
-        let forget_at = match trigger.webhook() {
-            Some(webhook) if webhook.scheme == Scheme::GitHub => Timestamp::NEVER,
-            _ => now.after(ID_LIFETIME),
-        };
+        let forget_at = now.after(ID_LIFETIME);
         self.add(&trigger.name, id, payload, forget_at).await
     }
 
@@ -187,15 +182,16 @@ impl Triggers {
         &self,
         name: &str,
         id: &str,
-        payload: Payload,
+        mut payload: Payload,
         forget_at: Timestamp,
     ) -> Result<AddedFiring> {
         let mut files = Vec::new();
         if let Payload::Fire {
-            file: Some(file), ..
-        } = &payload
+            file, events_after, ..
+        } = &mut payload
         {
-            files.push(file.digest.clone());
+            files.extend(file.as_ref().map(|file| file.digest.clone()));
+            *events_after = Some(self.latest_event_number().await?);
         }
 
         let firing = NewFiring {
@@ -208,6 +204,32 @@ impl Triggers {
         };
         tracing::debug!(trigger = name, id, "storing a firing");
         Ok(self.backend.store().await?.add_firing(firing).await?)
+    }
+
+    async fn latest_event_number(&self) -> Result<i64> {
+        let query = EventQuery {
+            limit: 1,
+            ..EventQuery::default()
+        };
+        let latest = self.backend.store().await?.events(query).await?;
+        Ok(latest.first().map_or(0, |event| event.number))
+    }
+
+    /// Gives up on the earlier contents of the file at `path` that could not be used. A firing that
+    /// has failed for another cause stays, since a scanner may give every document the same name.
+    pub(super) async fn supersede(&self, later: &Firing, path: &str) -> Result<()> {
+        let unusable = unusable_file(path);
+        for firing in self.failed(&later.trigger, None).await? {
+            let cause = firing.reason.as_deref().unwrap_or_default();
+            if firing.number < later.number && cause.starts_with(&unusable) {
+                let outcome = FiringOutcome {
+                    reason: Some(format!("superseded by a later content of `{path}`")),
+                    ..FiringOutcome::of(FiringState::Skipped)
+                };
+                self.settle(firing, outcome).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Records an outcome, and returns the firing as it is stored. Another process may have

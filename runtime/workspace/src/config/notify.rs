@@ -44,6 +44,8 @@ pub struct DestinationConfig {
     kinds: Vec<NoticeKind>,
     address: Address,
     protocol: Protocol,
+    /// Its place among the destinations with the same protocol and host, from 1.
+    ordinal: usize,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -124,7 +126,7 @@ impl NotifyConfig {
         config
     }
 
-    fn add(&mut self, new: DestinationConfig, node: &Node) -> Read<()> {
+    fn add(&mut self, mut new: DestinationConfig, node: &Node) -> Read<()> {
         let Some(known) = self
             .destinations
             .iter_mut()
@@ -133,6 +135,13 @@ impl NotifyConfig {
             if self.destinations.len() == MAX_DESTINATIONS {
                 let message = format!("`notify` can have at most {MAX_DESTINATIONS} URLs");
                 return Err(node.invalid(message));
+            }
+            while self
+                .destinations
+                .iter()
+                .any(|known| known.name() == new.name())
+            {
+                new.ordinal += 1;
             }
             self.destinations.push(new);
             return Ok(());
@@ -148,9 +157,14 @@ impl NotifyConfig {
 }
 
 impl DestinationConfig {
-    /// Returns a name for people, such as `webhook example.com`. It holds no secret.
+    /// Returns a name for people, such as `webhook example.com`. It holds no secret, and so no
+    /// path. The second one on a host is `webhook example.com #2`.
     pub fn name(&self) -> String {
-        format!("{} {}", self.protocol.key(), self.address.describe())
+        let name = format!("{} {}", self.protocol.key(), self.address.describe());
+        match self.ordinal {
+            1 => name,
+            ordinal => format!("{name} #{ordinal}"),
+        }
     }
 
     /// Makes the endpoint. Fails if the environment lacks its URL or its key.
@@ -223,6 +237,7 @@ fn read_destination(entry: &mut Fields<'_>, variables: &Variables) -> Option<Des
         kinds: kinds?,
         address,
         protocol,
+        ordinal: 1,
     })
 }
 

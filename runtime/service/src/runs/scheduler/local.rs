@@ -55,9 +55,14 @@ impl Scheduler for LocalScheduler {
         RunAdapters::new(&self.adapters, workspace, plan, shared)
     }
 
-    async fn start(&self, run: PendingRun, adapters: &RunAdapters) -> Result<StartOutcome> {
+    async fn start(
+        &self,
+        run: PendingRun,
+        events_after: Option<i64>,
+        adapters: &RunAdapters,
+    ) -> Result<StartOutcome> {
         let driver = self.drivers.driver(adapters).await?;
-        match driver.start(run).await? {
+        match driver.start_as_of(run, events_after).await? {
             Started::New(run) => Ok(StartOutcome::Started(Accepted::here(run))),
             Started::Queued(run) => {
                 let accepted = Accepted::queued(&run, &self.follower);

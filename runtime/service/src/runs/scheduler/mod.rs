@@ -31,8 +31,14 @@ pub(crate) trait Scheduler: Send + Sync {
         shared: Option<&RunAdapters>,
     ) -> Result<RunAdapters>;
 
-    /// Stores a new run, unless its idempotency key is taken.
-    async fn start(&self, run: PendingRun, adapters: &RunAdapters) -> Result<StartOutcome>;
+    /// Stores a new run, unless its idempotency key is taken. It gets the events after the one
+    /// numbered `events_after`, or else those that are sent from now on.
+    async fn start(
+        &self,
+        run: PendingRun,
+        events_after: Option<i64>,
+        adapters: &RunAdapters,
+    ) -> Result<StartOutcome>;
 
     /// Stores a fork, which must not start before its relatives are at rest.
     async fn start_fork(&self, fork: PendingRun, plan: BoundPlan) -> Result<Accepted>;

@@ -52,12 +52,20 @@ impl Scheduler for TemporalScheduler {
         Ok(RunAdapters::default())
     }
 
-    async fn start(&self, run: PendingRun, _: &RunAdapters) -> Result<StartOutcome> {
+    async fn start(
+        &self,
+        run: PendingRun,
+        events_after: Option<i64>,
+        _: &RunAdapters,
+    ) -> Result<StartOutcome> {
         // With a wrong address, the run would be stored and would never start.
         let driver = self.drivers.without_adapters().await?;
         self.dispatcher.check_connection().await?;
 
-        match driver.enqueue(run, Status::Pending).await? {
+        match driver
+            .enqueue_as_of(run, Status::Pending, events_after)
+            .await?
+        {
             Admitted::New(lease) => {
                 let accepted = self.hand_over(&lease.run, Reason::New).await;
                 Ok(StartOutcome::Started(accepted))
@@ -72,7 +80,7 @@ impl Scheduler for TemporalScheduler {
     }
 
     async fn start_fork(&self, fork: PendingRun, plan: BoundPlan) -> Result<Accepted> {
-        match self.start(fork, &plan.adapters).await? {
+        match self.start(fork, None, &plan.adapters).await? {
             StartOutcome::Started(accepted) => Ok(accepted),
             StartOutcome::KeyTaken(run) => Ok(Accepted::elsewhere(&run, &self.follower)),
         }

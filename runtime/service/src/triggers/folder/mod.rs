@@ -17,7 +17,7 @@ use stipule_workspace::{FolderConfig, Result};
 
 pub(super) use self::scanner::why_unreadable;
 use self::scanner::{Scanner, SettledFile, Stamp};
-use super::payload::{Payload, to_seconds};
+use super::payload::{Payload, to_seconds, unusable_file};
 use super::service::Triggers;
 use crate::blocking::blocking;
 use crate::files::reading::read_any_file;
@@ -135,7 +135,7 @@ impl FolderWatcher {
             Content::Whole(file, bytes) => self.add_content(file, bytes, &path).await?,
             Content::Refused(cause) => {
                 let id = Digest::of(&identity);
-                let payload = Payload::Refuse(format!("cannot use `{path}`: {cause}"));
+                let payload = Payload::Refuse(unusable_file(&path) + &cause);
                 self.add(&id, payload).await?
             }
         };

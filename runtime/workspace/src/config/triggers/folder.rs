@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::GlobMatcher;
 use stipule_source::Report;
 use stipule_source::yaml::{Fields, Node, Read};
+
+use super::globs;
 
 const DEFAULT_SETTLE: Duration = Duration::from_secs(2);
 
@@ -33,32 +35,44 @@ pub struct FolderConfig {
     pub path: String,
     /// How long a file must stay the same before it is taken.
     pub settle: Duration,
-    glob: Option<GlobMatcher>,
+    /// A file must match one of these, if there are any.
+    globs: Vec<GlobMatcher>,
 }
 
 impl FolderConfig {
     /// Returns where the folder is, for the project at `root`.
     pub fn location(&self, root: &Path) -> PathBuf {
-        match (self.path.strip_prefix("~/"), std::env::home_dir()) {
-            (Some(rest), Some(home)) => home.join(rest),
+        match (
+            Path::new(&self.path).strip_prefix("~"),
+            std::env::home_dir(),
+        ) {
+            (Ok(rest), Some(home)) => home.join(rest),
             _ => root.join(&self.path),
         }
     }
 
     /// Returns the pattern that a file's path must match.
-    pub fn glob(&self) -> &str {
-        self.glob.as_ref().map_or("*", |glob| glob.glob().glob())
+    pub fn glob(&self) -> String {
+        let patterns: Vec<_> = self.globs.iter().map(|glob| glob.glob().glob()).collect();
+        match patterns[..] {
+            [] => "*".to_owned(),
+            [only] => only.to_owned(),
+            _ => format!("{{{}}}", patterns.join(",")),
+        }
     }
 
     /// Returns whether the file at this path within the folder is one to fire for.
     pub fn takes(&self, path: &Path) -> bool {
-        !is_ignored(path) && self.glob.as_ref().is_none_or(|glob| glob.is_match(path))
+        let is_match = self.globs.is_empty() || self.globs.iter().any(|glob| glob.is_match(path));
+        is_match && !is_ignored(path)
     }
 
     /// Returns whether the subfolder at this path within the folder can hold such a file.
     pub fn enters(&self, path: &Path) -> bool {
-        let glob = self.glob();
-        let is_in_reach = glob.contains("**") || path.iter().count() <= glob.matches('/').count();
+        let is_in_reach = self.globs.iter().any(|glob| {
+            let pattern = glob.glob().glob();
+            pattern.contains("**") || path.iter().count() <= pattern.matches('/').count()
+        });
         is_in_reach && !is_ignored(path)
     }
 }
@@ -83,18 +97,19 @@ pub(super) fn read(node: &Node, report: &Report) -> Option<FolderConfig> {
         return Some(FolderConfig {
             path: report.keep(read_path(node))?,
             settle: DEFAULT_SETTLE,
-            glob: None,
+            globs: Vec::new(),
         });
     }
 
     Fields::read(node, "`folder`", report, |fields| {
         let path = fields.required("path", read_path);
-        let glob = fields.optional("glob", read_glob);
+        let folder = path.as_deref().unwrap_or_default();
+        let globs = fields.optional("glob", |node| globs::read(node, folder));
         let settle = fields.optional("settle", Node::duration);
         Some(FolderConfig {
             path: path?,
             settle: settle.unwrap_or(DEFAULT_SETTLE),
-            glob,
+            globs: globs.unwrap_or_default(),
         })
     })
 }
@@ -111,24 +126,4 @@ fn read_path(node: &Node) -> Read<String> {
             .help(help));
     }
     Ok(path)
-}
-
-fn read_glob(node: &Node) -> Read<GlobMatcher> {
-    let pattern = node.text()?.trim().trim_start_matches("./");
-    if pattern.is_empty() || pattern.starts_with(['/', '.']) || pattern.ends_with('/') {
-        let error = node.invalid("this pattern matches no file that a trigger takes");
-        return Err(error.help(
-            "write a pattern for the paths within the folder, such as `*.pdf` or `**/*.{png,jpg}`",
-        ));
-    }
-
-    // Scanners and cameras write `SCAN.PDF`.
-    let glob = GlobBuilder::new(pattern)
-        .case_insensitive(true)
-        .literal_separator(true)
-        .build();
-    match glob {
-        Ok(glob) => Ok(glob.compile_matcher()),
-        Err(error) => Err(node.invalid(error.to_string())),
-    }
 }

@@ -1,6 +1,7 @@
 //! Reads `triggers`, which says what starts runs and sends events without being asked.
 
 mod folder;
+mod globs;
 mod schedule;
 
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use stipule_plan::{TriggerMapping, validate_event_name};
 use stipule_source::yaml::{Entry, Fields, Read};
 use stipule_source::{Code, Diagnostic, Span};
 use stipule_triggers::Schedule;
+use stipule_webhooks::may_hold_credential;
 
 pub use self::folder::FolderConfig;
 use super::variables::Variables;
@@ -145,6 +147,11 @@ fn read_trigger(
     }
     for expression in expressions {
         report.keep(variables.require(expression));
+        if let Some(TriggerSource::Webhook(_)) = &source {
+            for (header, span) in expression.keys_read("trigger", "headers") {
+                report.keep(check_header(&header, &span));
+            }
+        }
     }
 
     Some(TriggerConfig {
@@ -154,6 +161,22 @@ fn read_trigger(
         mapping,
         span: entry.key.clone(),
     })
+}
+
+/// Refuses a header that no delivery has, since a `when` that reads it would filter them all.
+fn check_header(name: &str, span: &Span) -> Read<()> {
+    let lower_case = name.to_ascii_lowercase();
+    if may_hold_credential(&lower_case) {
+        let message = format!("the header `{name}` may hold a credential, so no trigger sees it");
+        let help = "to admit only senders that have a key, use `verify: token` with `header`";
+        return Err(Diagnostic::error(Code::InvalidValue, message, span).help(help));
+    }
+    if name != lower_case {
+        let message = "the names in `trigger.headers` are in lower case";
+        let help = format!("write `trigger.headers['{lower_case}']`");
+        return Err(Diagnostic::error(Code::InvalidValue, message, span).help(help));
+    }
+    Ok(())
 }
 
 fn read_source(fields: &mut Fields<'_>, variables: &Variables) -> Option<TriggerSource> {
