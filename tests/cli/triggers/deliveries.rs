@@ -53,10 +53,18 @@ pub(crate) fn keeps_deliveries_in_order(project: &Project) {
 
 #[test]
 fn an_event_passes_pending_starts_and_still_reaches_their_runs() {
-    let project = project(indoc! {"
+    events_pass_pending_starts(project(TAKE_TEXT));
+}
+
+/// Sends events before and after the deliveries that a full server keeps pending.
+pub(crate) fn events_pass_pending_starts(project: Project) {
+    project.write_workflow(
+        "flow",
+        indoc! {"
         steps:
           reply: {wait: {event: replied, key: '${{ input.text }}'}, timeout: 1h}
-    "});
+    "},
+    );
     project.write_workflow("slow", ONE_AT_A_TIME);
     let replies = "replies: {WEBHOOK, event: replied, key: '${{ trigger.body.text }}'}";
     set_triggers(&project, &format!("{DESK}\n{replies}"));
