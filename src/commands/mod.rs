@@ -93,13 +93,6 @@ pub(crate) enum Command {
     /// List, inspect, resume, cancel and delete runs
     #[command(subcommand)]
     Runs(runs::Command),
-    /// Send an event to the runs that wait for it, or list events
-    #[command(subcommand)]
-    #[command(after_help = examples(&[
-        r#"stipule events send customer.replied --key T-1 --data '{"answer": "Firefox"}'"#,
-        "stipule events list --key T-1",
-    ]))]
-    Events(events::Command),
 
     /// List and create workflows
     #[command(subcommand)]
@@ -131,8 +124,13 @@ pub(crate) enum Command {
     /// List decisions across runs, and the writes that they led to
     Decisions(decisions::Args),
 
-    /// Start the HTTP API, the web UI and the MCP endpoint
-    Serve(serve::Args),
+    /// Send an event to the runs that wait for it, or list events
+    #[command(subcommand)]
+    #[command(after_help = examples(&[
+        r#"stipule events send customer.replied --key T-1 --data '{"answer": "Firefox"}'"#,
+        "stipule events list --key T-1",
+    ]))]
+    Events(events::Command),
     /// List the schedules, webhooks and folders that start runs, or fire one by hand
     #[command(subcommand)]
     #[command(after_help = examples(&[
@@ -144,6 +142,9 @@ pub(crate) enum Command {
     /// List and send the notices that have not been delivered
     #[command(subcommand)]
     Notices(notices::Command),
+
+    /// Start the HTTP API, the web UI and the MCP endpoint
+    Serve(serve::Args),
     /// Serve the workflows as MCP tools on standard input and output
     Mcp(serve::McpArgs),
     /// Execute runs from a Temporal task queue (needs the `cluster` feature)

@@ -90,6 +90,8 @@ fn failures(status: &TriggerStatus, invocation: &str) -> String {
     let name = escape_controls(&status.name);
     let advice = format!("After a fix, run `{invocation} triggers retry {name}`.");
     lines.push(styled(DIM, advice));
+    let advice = format!("To give up, run `{invocation} triggers dismiss {name}`.");
+    lines.push(styled(DIM, advice));
     lines.join("\n")
 }
 

@@ -10,8 +10,8 @@ use stipule_engine::store::{
 use stipule_engine::{Status, Store, Timestamp};
 
 use crate::fixtures::{
-    admit, arrive, claim, due, event, in_queue, listen, listener, listens, new_run, queue, run_id,
-    send, start, takes,
+    admit, arrive, claim, due, event, firing, in_queue, listen, listener, listens, new_run, queue,
+    run_id, send, start, takes,
 };
 
 /// Returns the data of the events that a query finds. Without a limit, it finds all.
@@ -276,4 +276,14 @@ pub async fn pruning_erases_the_old_events_that_no_run_can_get<S: Store>(first: 
 
     second.prune(Timestamp::now()).await.unwrap();
     assert_eq!(all_events(&first).await, ["needed", "newer"]);
+}
+
+/// The run of a pending firing will get the events that were sent since the firing.
+pub async fn pruning_keeps_the_events_of_a_pending_firing<S: Store>(first: S, second: S) {
+    first.add_firing(firing("desk", "a")).await.unwrap();
+    send(&first, "key", "needed").await;
+
+    second.prune(Timestamp::now()).await.unwrap();
+
+    assert_eq!(all_events(&first).await, ["needed"]);
 }

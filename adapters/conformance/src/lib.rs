@@ -43,6 +43,7 @@ macro_rules! store_tests {
             an_old_event_is_kept_only_for_an_unfinished_run
             an_events_data_goes_with_the_run_that_took_it
             pruning_erases_the_old_events_that_no_run_can_get
+            pruning_keeps_the_events_of_a_pending_firing
         );
         $crate::store_tests!($open; queues:
             turns_are_given_in_order_of_arrival

@@ -82,12 +82,13 @@ pub(crate) fn erase_orphaned_events(db: &Connection) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Erases the events that were sent by `time` and that no remaining run can get, and the payloads
-/// of the failed firings of that age.
+/// Erases the events that were sent by `time` and that no remaining run or pending firing can get,
+/// and the payloads of the failed firings of that age.
 pub(crate) fn erase_old_payloads(db: &Connection, time: Timestamp) -> Result<(), Fault> {
     let erase = format!(
         "{ERASE_EVENTS} AND sent_at <= ?
-             AND number <= (SELECT coalesce(min(events_after), ?) FROM runs)"
+             AND number <= (SELECT coalesce(min(events_after), ?) FROM runs)
+             AND NOT EXISTS (SELECT 1 FROM firings WHERE state = 'pending' AND fired_at <= sent_at)"
     );
     db.execute(&erase, [millis(time), i64::MAX])?;
 

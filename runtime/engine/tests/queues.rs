@@ -1,6 +1,7 @@
 //! Drives runs that take turns and wait for events, in random order, with real drivers that crash
 //! after any commit.
 #![cfg(test)]
+#![expect(clippy::disallowed_methods, reason = "real drivers read the clock")]
 
 mod support;
 

@@ -88,7 +88,7 @@ fn a_pattern_ignores_letter_case_and_can_reach_into_subfolders() {
     for name in ["SCAN.TXT", "2027/01/b.text", "c.md", ".trash/d.txt"] {
         project.write(
             &format!("inbox/{name}"),
-            &name[name.len() - 1..].repeat(name.len()),
+            name[name.len() - 1..].repeat(name.len()),
         );
     }
     let _server = ApiServer::new(&project, "");

@@ -248,3 +248,18 @@ fn a_fork_waits_for_an_event_of_its_own() {
     assert_eq!(show(&project, "last")["output"], "second");
     assert_eq!(show(&project, &original)["output"], "first");
 }
+
+#[test]
+fn an_id_may_be_a_number() {
+    let project = project();
+    let server = ApiServer::new(&project, "");
+    for (id, is_repeat) in [(json!(17), false), (json!("17"), true)] {
+        let event = json!({"event": "replied", "key": "T-1", "id": id});
+        let sent = server.post("/api/events", event).expect_status(202);
+        assert_eq!(sent["repeat"], is_repeat);
+    }
+    let event = json!({"event": "replied", "key": "T-1", "id": [17]});
+    server
+        .post("/api/events", event)
+        .refuses(422, "a string or a number");
+}

@@ -58,6 +58,7 @@ const ERASE_OLD_EVENTS: &str = "
         SELECT number FROM events
         WHERE request IS NOT NULL AND sent_at <= $1
             AND number <= (SELECT coalesce(min(events_after), $2) FROM runs)
+            AND NOT EXISTS (SELECT FROM firings WHERE state = 'pending' AND fired_at <= sent_at)
         ORDER BY number FOR UPDATE
     )";
 

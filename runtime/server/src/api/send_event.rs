@@ -9,6 +9,7 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stipule_service::{NewEvent, SentEvent};
+use stipule_workspace::Error;
 
 use super::openapi::{Reply, describe_response};
 use super::request::{ApiRequest, Nothing};
@@ -27,8 +28,9 @@ pub(super) struct EventBody {
     /// The output of each step that takes the event.
     #[serde(default)]
     data: Value,
-    /// Sending the same name, key and id again has no effect.
-    id: Option<String>,
+    /// Sending the same name, key and id again has no effect. A number and its text are one id.
+    #[schemars(extend("type" = ["string", "number", "null"]))]
+    id: Option<Value>,
 }
 
 /// An event that is stored. The runs that it has woken go on in the background.
@@ -56,7 +58,7 @@ pub(super) async fn send(
     let event = NewEvent {
         name: body.event,
         key: body.key,
-        id: body.id,
+        id: body.id.map(id_text).transpose()?,
         data: body.data,
     };
 
@@ -69,4 +71,14 @@ pub(super) async fn send(
     };
     let sent = request.state.tasks.run_detached(send_and_wake).await?;
     Ok(EventResponse(sent))
+}
+
+fn id_text(id: Value) -> Result<String, Error> {
+    match id {
+        Value::String(text) => Ok(text),
+        Value::Number(number) => Ok(number.to_string()),
+        _ => Err(Error::invalid_input(
+            "the event's id must be a string or a number",
+        )),
+    }
 }

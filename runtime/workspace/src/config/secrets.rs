@@ -49,33 +49,39 @@ fn looks_like_secret(text: &str) -> bool {
 /// Returns the diagnostic without its excerpt, if the excerpt seems to hold a secret.
 pub(super) fn conceal_secrets(mut diagnostic: Diagnostic) -> Diagnostic {
     let is_concealed = diagnostic.help.as_deref() == Some(ADVICE);
-    if is_concealed || !shows_secret(&diagnostic.span) {
+    if is_concealed || !touches_line(&diagnostic.span, has_secret) {
         return diagnostic;
     }
 
     if has_url_with_password(&diagnostic.message) {
         diagnostic.message = "this address must not contain a password".to_owned();
     }
-    diagnostic.help = match &diagnostic.help {
-        Some(help) => Some(format!("{help}; {ADVICE}")),
-        None => Some(ADVICE.to_owned()),
-    };
+
+    // A mistake that only shares its line with a secret URL has another cure.
+    if has_secret(diagnostic.span.text()) || touches_line(&diagnostic.span, has_secret_key) {
+        diagnostic.help = match &diagnostic.help {
+            Some(help) => Some(format!("{help}; {ADVICE}")),
+            None => Some(ADVICE.to_owned()),
+        };
+    }
     with_excerpt(diagnostic, "…")
 }
 
-/// Returns whether any line that `span` touches seems to hold a secret.
-fn shows_secret(span: &Span) -> bool {
+/// Returns whether `test` holds for any line that `span` touches.
+fn touches_line(span: &Span, test: fn(&str) -> bool) -> bool {
     let line_count = span.text().lines().count().max(1);
     let lines = span.source().text().lines();
-    lines.skip(span.line() - 1).take(line_count).any(has_secret)
+    lines.skip(span.line() - 1).take(line_count).any(test)
 }
 
 fn has_secret(line: &str) -> bool {
-    let lower_case = line.to_lowercase();
-    let has_secret_key = SECRET_KEYS.iter().any(|key| lower_case.contains(key));
-    let has_expression = line.contains("${{");
     let has_secret_mark = SECRET_MARKS.iter().any(|mark| line.contains(mark));
-    has_url_with_password(line) || has_secret_mark || (has_secret_key && !has_expression)
+    has_url_with_password(line) || has_secret_mark || has_secret_key(line)
+}
+
+fn has_secret_key(line: &str) -> bool {
+    let lower_case = line.to_lowercase();
+    SECRET_KEYS.iter().any(|key| lower_case.contains(key)) && !line.contains("${{")
 }
 
 fn has_url_with_password(text: &str) -> bool {

@@ -7,8 +7,9 @@ use super::runs::RunRow;
 use super::{Data, MemoryStore};
 use crate::event::ExternalEvent;
 use crate::store::{
-    EVENT_RETENTION, EventLog, EventQuery, InboxRequest, KnownEvent, Listening, Sending,
-    StoreError, StoredEvent, StoredListener, choose_receivers, replacement_id, subject_digest,
+    EVENT_RETENTION, EventLog, EventQuery, FiringState, InboxRequest, KnownEvent, Listening,
+    Sending, StoreError, StoredEvent, StoredListener, choose_receivers, replacement_id,
+    subject_digest,
 };
 use crate::{RunId, Timestamp};
 
@@ -227,8 +228,16 @@ impl Data {
     /// Erases the events that were sent by a time, and before every remaining run was admitted.
     pub(super) fn erase_events_sent_by(&mut self, time: Timestamp) {
         let oldest_run = self.runs.values().map(|run| run.events_after).min();
+        let mut needed_from = Timestamp::NEVER;
+        for row in self.firings.values() {
+            if row.firing.state == FiringState::Pending {
+                needed_from = needed_from.min(row.firing.fired_at);
+            }
+        }
+
         for row in &mut self.events {
-            if row.sent_at <= time && row.number <= oldest_run.unwrap_or(i64::MAX) {
+            let is_unneeded = row.number <= oldest_run.unwrap_or(i64::MAX);
+            if row.sent_at <= time && row.sent_at < needed_from && is_unneeded {
                 row.event = None;
             }
         }
