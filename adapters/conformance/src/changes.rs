@@ -14,6 +14,7 @@ use crate::fixtures::{
     admit, arrive, cancel, command_rollout, decide, entry, fails, firing, first_release, in_queue,
     listener, listens, new_run, queue, route, run_id, send, start, start_rollout,
 };
+use crate::follow_ups::{adopt, decide_with, judge};
 
 /// This is long enough for a driver's lease to run out.
 const WAKE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -231,4 +232,29 @@ pub async fn pending_firings_and_due_notices_wake_subscribers<S: Store>(first: S
     for subscription in &mut elsewhere {
         wait_until_quiet(subscription).await;
     }
+}
+
+/// Another process is left in peace for as long as a follow-up's owner lives.
+pub async fn follow_ups_wake_their_owner_and_then_whoever_can_adopt_them<S: Store>(
+    first: S,
+    second: S,
+) {
+    let mut here = first.subscribe(Topic::FollowUps);
+    let mut elsewhere = second.subscribe(Topic::FollowUps);
+    tokio::join!(
+        wait_until_quiet(&mut here),
+        wait_until_quiet(&mut elsewhere)
+    );
+
+    decide_with(&first, "a", vec![judge("a")]).await;
+    assert!(here.take_change());
+    wait_until_quiet(&mut elsewhere).await;
+
+    drop(here);
+    drop(first);
+    for _ in 0..3 {
+        assert!(wakes_within(&mut elsewhere, WAKE_TIMEOUT).await);
+    }
+    assert_eq!(adopt(&second, 9).await.len(), 1);
+    wait_until_quiet(&mut elsewhere).await;
 }

@@ -138,7 +138,7 @@ pub(crate) async fn start_rollout(store: &impl Store, stage: Stage) -> u32 {
     };
     let outcome = store.update_rollouts(&skill(), Box::new(add)).await;
     assert_eq!(outcome.unwrap(), RolloutUpdate::Applied);
-    store.routings().await.unwrap()[0].number
+    store.routings().await.unwrap().pop().unwrap().number
 }
 
 /// Gives a command to the rollout of [`skill`].
@@ -175,16 +175,22 @@ pub(crate) async fn decide(store: &impl Store, rollout: u32, run: &str, key: &st
     admit(store, new_run(run), sampled(rollout, run, key)).await;
 }
 
+/// Returns someone's score for the metric `good` of a run's decision.
+pub(crate) fn good(run: &str, value: f64) -> Feedback {
+    let step = Path::root().step("step");
+    Feedback::score(run_id(run), step, "good", value, "someone", Timestamp(1))
+}
+
+/// Returns the means of the metric `good` in a rollout's guard, the stable version's first.
+pub(crate) async fn guarded_means(store: &impl Store, rollout: u32) -> [Option<f64>; 2] {
+    // The guard on a metric follows the three built-in guards.
+    let guard = &store.rollout(rollout).await.unwrap().status().guards[3];
+    [guard.stable, guard.candidate]
+}
+
 /// Gives scores for the metric `good` to the decisions of some runs. Returns how many have counted.
 pub(crate) async fn score(store: &impl Store, scores: &[(&str, f64)]) -> usize {
-    let feedback = scores.iter().map(|&(run, value)| Feedback {
-        run: run_id(run),
-        step: Path::root().step("step"),
-        metric: "good".to_owned(),
-        value,
-        at: Timestamp(1),
-        by: "someone".to_owned(),
-    });
+    let feedback = scores.iter().map(|&(run, value)| good(run, value));
     store.give_feedback(feedback.collect()).await.unwrap()
 }
 

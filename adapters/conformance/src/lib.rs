@@ -6,11 +6,14 @@
 
 pub mod blobs;
 pub mod changes;
+pub mod decisions;
 pub mod deletion;
 pub mod events;
 pub mod failures;
+pub mod feedback;
 pub mod firings;
 mod fixtures;
+pub mod follow_ups;
 pub mod notices;
 pub mod queries;
 pub mod queues;
@@ -79,11 +82,39 @@ macro_rules! store_tests {
         );
         $crate::store_tests!($open; registry:
             of_two_that_publish_at_once_one_wins
-            a_key_is_sampled_once_and_scored_once
+            a_key_is_sampled_once_and_has_one_score
+            all_of_a_skills_rollouts_stay_readable
             a_pair_is_scored_once_both_decisions_are
             a_sample_of_a_missing_rollout_does_not_fail_its_commit
             a_refused_change_or_a_fenced_sample_leaves_a_rollout_as_it_was
             cached_answers_expire
+        );
+        $crate::store_tests!($open; feedback:
+            feedback_is_read_back_as_it_was_given
+            the_guards_get_the_mean_of_each_scorers_latest_score
+            feedback_in_an_entry_shares_the_fate_of_its_commit
+            a_monitors_error_is_counted_and_is_no_score
+            a_correction_leaves_the_scores_of_deleted_runs_in_the_guards
+            scores_that_race_their_samples_and_each_other_all_count
+        );
+        $crate::store_tests!($open; follow_ups:
+            a_follow_up_is_leased_once_at_a_time_by_the_process_that_stored_it
+            a_dead_processs_follow_ups_are_adopted_by_one_other
+            a_shadow_is_stored_with_its_sample_exactly_once
+            only_a_shadow_that_can_become_a_sample_is_stored
+            a_shadow_is_dropped_once_its_rollout_has_moved_on
+            a_postponed_follow_up_is_finished_by_whoever_is_first
+            a_result_that_cannot_be_stored_leaves_its_follow_up
+            follow_ups_go_with_their_runs
+            rivals_shadow_each_key_once
+        );
+        $crate::store_tests!($open; decisions:
+            rows_are_added_up_within_a_period
+            a_fenced_driver_adds_no_rows
+            scores_go_to_the_latest_attempt_and_outlast_the_run
+            concurrent_scores_all_count
+            runs_are_found_by_their_decisions
+            rows_are_read_by_run_and_by_series
         );
         $crate::store_tests!($open; deletion:
             pruning_keeps_what_is_unfinished_or_in_use
@@ -106,6 +137,7 @@ macro_rules! store_tests {
             the_registrys_subscriber_sees_releases_and_routings_but_not_samples
             a_turn_and_an_event_wake_subscribers
             pending_firings_and_due_notices_wake_subscribers
+            follow_ups_wake_their_owner_and_then_whoever_can_adopt_them
         );
         $crate::store_tests!($open; failures:
             a_write_that_fails_takes_no_other_with_it

@@ -1,16 +1,16 @@
 //! Published versions, rollouts, feedback and the answer cache.
 
-use stipule_engine::rollout::{Measurement, Observed, Phase, Rollout, RolloutCommand, Stage};
+use stipule_contracts::SkillId;
+use stipule_engine::rollout::{
+    Measurement, ModelChange, ModelRef, Observed, Phase, Rollout, RolloutCommand, Stage,
+};
 use stipule_engine::store::{RolloutUpdate, StoreError};
 use stipule_engine::{Status, Store, Timestamp};
 
 use crate::fixtures::{
-    admit, cache, command_rollout, decide, digest, first_release, new_shadow, run_id, sampled,
-    score, skill, start, start_rollout,
+    admit, cache, command_rollout, decide, digest, first_release, guarded_means, new_shadow,
+    run_id, sampled, score, skill, start, start_rollout,
 };
-
-/// The index of the guard on the metric `good`, which follows the three built-in guards.
-const METRIC_GUARD: usize = 3;
 
 /// A publisher who has not seen the other's version is refused, and the winner's content stays.
 pub async fn of_two_that_publish_at_once_one_wins<S: Store>(first: S, second: S) {
@@ -29,8 +29,8 @@ pub async fn of_two_that_publish_at_once_one_wins<S: Store>(first: S, second: S)
     assert_eq!(definition.as_ref(), Some(&only.published_by));
 }
 
-/// The guards get each key's first decision, and its first score while the rollout is live.
-pub async fn a_key_is_sampled_once_and_scored_once<S: Store>(first: S, second: S) {
+/// The guards get each key's first decision, and its latest score while the rollout is live.
+pub async fn a_key_is_sampled_once_and_has_one_score<S: Store>(first: S, second: S) {
     let number = start_rollout(&first, Stage::Canary(50.0)).await;
     assert_eq!(score(&second, &[("early", 0.5)]).await, 0);
 
@@ -39,17 +39,18 @@ pub async fn a_key_is_sampled_once_and_scored_once<S: Store>(first: S, second: S
         decide(&second, number, "early", "two")
     );
     decide(&second, number, "again", "one").await;
-    let counted = score(&first, &[("a", 1.0), ("a", 0.1), ("again", 0.0)]).await;
+    let counted = score(&first, &[("a", 0.1), ("a", 1.0), ("again", 0.0)]).await;
     assert_eq!(counted, 1);
 
     let status = second.rollout(number).await.unwrap().status();
     assert_eq!(status.tally.decisions, [0, 3]);
     assert_eq!(status.samples.candidate, 2);
-    assert_eq!(status.guards[METRIC_GUARD].candidate, Some(0.75));
+    assert_eq!(guarded_means(&second, number).await, [None, Some(0.75)]);
     let feedback = second.feedback(&run_id("a")).await.unwrap();
     let values: Vec<_> = feedback.iter().map(|given| given.value).collect();
-    assert_eq!(values, [1.0, 0.1]);
-    assert_eq!(score(&second, &[("a", 0.0), ("early", 0.0)]).await, 0);
+    assert_eq!(values, [Some(0.1), Some(1.0)]);
+    assert_eq!(score(&second, &[("a", 0.0), ("early", 0.0)]).await, 2);
+    assert_eq!(guarded_means(&first, number).await, [None, Some(0.0)]);
 
     decide(&first, number, "late", "three").await;
     command_rollout(&first, RolloutCommand::RollBack).await;
@@ -72,9 +73,44 @@ pub async fn a_pair_is_scored_once_both_decisions_are<S: Store>(first: S, second
     assert_eq!(score(&second, &[("a", 1.0)]).await, 0);
     assert_eq!(score(&second, &[("s", 0.25)]).await, 1);
 
-    let status = first.rollout(number).await.unwrap().status();
-    assert_eq!(status.guards[METRIC_GUARD].stable, Some(1.0));
-    assert_eq!(status.guards[METRIC_GUARD].candidate, Some(0.25));
+    assert_eq!(guarded_means(&first, number).await, [Some(1.0), Some(0.25)]);
+}
+
+/// Each rollout keeps its model, and the rollouts of other skills are not listed.
+pub async fn all_of_a_skills_rollouts_stay_readable<S: Store>(first: S, second: S) {
+    let earlier = start_rollout(&first, Stage::Shadow).await;
+    command_rollout(&first, RolloutCommand::RollBack).await;
+    let later = start_rollout(&first, Stage::Canary(50.0)).await;
+    let named = |name: &str| ModelRef {
+        name: name.to_owned(),
+        provider: "openai".to_owned(),
+        requested: format!("{name}-1"),
+    };
+    let model = ModelChange {
+        stable: named("large"),
+        candidate: named("small"),
+        setting: named("large"),
+        is_superseded: false,
+    };
+    let change = model.clone();
+    let set_model = move |rollouts: &mut Vec<Rollout>| {
+        rollouts[1].models = Some(change);
+        Ok(())
+    };
+    let outcome = first.update_rollouts(&skill(), Box::new(set_model)).await;
+    assert_eq!(outcome.unwrap(), RolloutUpdate::Applied);
+
+    let rollouts = second.rollouts_of(&skill()).await.unwrap();
+    let routings: Vec<_> = rollouts.iter().map(Rollout::routing).collect();
+    assert_eq!(routings, second.routings().await.unwrap());
+    let found: Vec<_> = routings
+        .into_iter()
+        .map(|routing| (routing.number, routing.is_live, routing.models))
+        .collect();
+    assert_eq!(found, [(earlier, false, None), (later, true, Some(model))]);
+
+    let of_other = second.rollouts_of(&SkillId::plain("other")).await.unwrap();
+    assert!(of_other.is_empty());
 }
 
 /// A run outlives the rollout that assigned it, which a failover or a restore can lose.

@@ -24,6 +24,17 @@ pub(crate) fn json<T: DeserializeOwned>(row: &Row<'_>, column: &str) -> Result<T
     Ok(serde_json::from_str(&text)?)
 }
 
+/// Reads a column that holds JSON or null.
+pub(crate) fn optional_json<T: DeserializeOwned>(
+    row: &Row<'_>,
+    column: &str,
+) -> Result<Option<T>, Fault> {
+    match row.get::<_, Option<String>>(column)? {
+        Some(text) => Ok(Some(stipule_source::json::parse_trusted(&text)?)),
+        None => Ok(None),
+    }
+}
+
 /// Reads a column that holds the plain text of a value, such as a version.
 pub(crate) fn parsed<T: DeserializeOwned>(row: &Row<'_>, column: &str) -> Result<T, Fault> {
     Ok(serde_json::from_value(Value::String(row.get(column)?))?)

@@ -51,6 +51,11 @@ impl Drivers {
         Ok(&self.own_name)
     }
 
+    /// Returns this process's name as a driver, for a caller that does not store it.
+    pub(crate) fn own_name(&self) -> &str {
+        &self.own_name
+    }
+
     pub(crate) fn is_alive(&self, name: &str) -> io::Result<bool> {
         if name == self.own_name {
             return Ok(true);

@@ -152,3 +152,73 @@ CREATE TABLE notices (
     last_error  TEXT NOT NULL
 ) STRICT;
 CREATE INDEX notices_by_time ON notices (next_at, destination);
+
+-- The table is made again, so that `value` can be null where a monitor has failed. `expect`, `note`
+-- and `error` are JSON. If a judge was asked and `cost_usd` is null, its price is unknown.
+ALTER TABLE feedback RENAME TO old_feedback;
+CREATE TABLE feedback (
+    number    INTEGER PRIMARY KEY,
+    run       TEXT NOT NULL,
+    step      TEXT NOT NULL,
+    metric    TEXT NOT NULL,
+    value     REAL,
+    given_at  INTEGER NOT NULL,
+    given_by  TEXT NOT NULL,
+    expect    TEXT,
+    note      TEXT,
+    error     TEXT,
+    is_judged INTEGER NOT NULL DEFAULT 0,
+    cost_usd  REAL
+) STRICT;
+INSERT INTO feedback (number, run, step, metric, value, given_at, given_by)
+SELECT number, run, step, metric, value, given_at, given_by FROM old_feedback;
+DROP TABLE old_feedback;
+CREATE INDEX feedback_by_decision ON feedback (run, step, metric);
+
+-- The shadows and judges whose results are still to be stored. `kind` and `payload` are JSON, and
+-- only a shadow has `rollout` and `key`. `owner` is a driver's name, or is empty for a follow-up
+-- that has been postponed until `not_before`.
+CREATE TABLE follow_ups (
+    number     INTEGER PRIMARY KEY AUTOINCREMENT,
+    run        TEXT NOT NULL,
+    step       TEXT NOT NULL,
+    rollout    INTEGER,
+    key        TEXT,
+    owner      TEXT NOT NULL,
+    not_before INTEGER NOT NULL,
+    adoptions  INTEGER NOT NULL,
+    kind       TEXT NOT NULL,
+    payload    TEXT NOT NULL
+) STRICT;
+CREATE INDEX follow_ups_by_owner ON follow_ups (owner, not_before);
+CREATE INDEX follow_ups_by_key ON follow_ups (rollout, key) WHERE rollout IS NOT NULL;
+
+-- The scores that the guards have counted for the sample, as JSON, so that a correction can take
+-- their place.
+ALTER TABLE samples ADD COLUMN counted TEXT;
+
+-- What rows of `decisions` are grouped by. `labels` is JSON, and `id` is its hash.
+CREATE TABLE decision_series (
+    id     INTEGER PRIMARY KEY,
+    labels TEXT NOT NULL
+) STRICT;
+
+-- One row for each decision of a skill, and for each other payment to a model. It holds no run
+-- data, and outlasts its run. `kind` is a `RowKind`, and `scores` is JSON.
+CREATE TABLE decisions (
+    at       INTEGER NOT NULL,
+    run      TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    series   INTEGER NOT NULL,
+    kind     INTEGER NOT NULL,
+    millis   INTEGER,
+    cost_usd REAL,
+    scores   TEXT,
+    step     TEXT NOT NULL,
+    PRIMARY KEY (at, run, position)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX decisions_by_step ON decisions (run, step);
+
+-- Whether the run's decisions are in `decisions`. An older version's runs are indexed on first need.
+ALTER TABLE runs ADD COLUMN is_indexed INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX runs_without_decisions ON runs (number) WHERE NOT is_indexed;

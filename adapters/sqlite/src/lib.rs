@@ -9,13 +9,16 @@ mod blobs;
 mod cache;
 mod columns;
 mod database;
+mod decisions;
 mod drivers;
 mod erase;
 mod events;
 mod expiry;
 mod export;
 mod fault;
+mod feedback;
 mod firings;
+mod follow_ups;
 mod migrations;
 mod notices;
 mod permissions;
@@ -26,6 +29,7 @@ mod query;
 mod queues;
 mod reader;
 mod releases;
+mod reports;
 mod rollouts;
 mod runs;
 mod setup;
@@ -43,12 +47,13 @@ use stipule_engine::event::ExternalEvent;
 use stipule_engine::rollout::{Rollout, RolloutRouting};
 use stipule_engine::store::{
     AddedFiring, Admitted, AnswerCache, BlobStore, ChangeFeed, Deletion, Entry, EventLog,
-    EventQuery, Feedback, Firing, FiringOutcome, FiringQuery, FiringState, Firings, Health,
-    InboxMessage, InboxRequest, Lease, Maintenance, NewAnswer, NewBlob, NewFiring, NewRelease,
-    NewRun, NoticeLease, NoticeOutcome, NoticeRouter, Notifier, Outbox, OutboxRow, Pruned,
-    Publishing, Query, Queue, QueuePlace, Queues, Registry, Release, RolloutChange, RolloutUpdate,
-    Rows, RunLog, Sending, StoreError, StoredEvent, Subscription, Summary, Topic,
-    UnfinishedFirings,
+    EventQuery, Feedback, Finishing, Firing, FiringOutcome, FiringQuery, FiringState, Firings,
+    FollowUpLease, FollowUpLeases, FollowUpRequest, FollowUpResult, FollowUps, Health,
+    InboxMessage, InboxRequest, Lease, Maintenance, MonitorErrors, NewAnswer, NewBlob, NewFiring,
+    NewRelease, NewRun, NoticeLease, NoticeOutcome, NoticeRouter, Notifier, Outbox, OutboxRow,
+    Pruned, Publishing, Query, Queue, QueuePlace, Queues, Registry, Release, RolloutChange,
+    RolloutUpdate, Rows, RunLog, Sending, StoreError, StoredEvent, StoredFollowUp, Subscription,
+    Summary, Topic, UnfinishedFirings,
 };
 use stipule_engine::{RunId, Status, Timestamp};
 
@@ -71,6 +76,7 @@ pub struct SqliteStore {
     drivers: Arc<Drivers>,
     notifier: Notifier,
     router: Arc<NoticeRouter>,
+    follow_up_leases: FollowUpLeases,
 }
 
 impl SqliteStore {
@@ -96,6 +102,7 @@ impl SqliteStore {
             writer,
             drivers,
             router: Arc::default(),
+            follow_up_leases: FollowUpLeases::default(),
         })
     }
 
@@ -118,6 +125,34 @@ impl SqliteStore {
         let router = Arc::clone(&self.router);
         let written = self.writer.write(move |db| work(db, &router)).await?;
         Ok(written.report(&self.notifier))
+    }
+
+    /// Returns the follow-ups to lease. It writes only to drop or to adopt some, so usually this is
+    /// one read.
+    async fn take_follow_ups(
+        &self,
+        request: FollowUpRequest,
+        under_way: Vec<i64>,
+    ) -> Result<Vec<StoredFollowUp>, StoreError> {
+        loop {
+            let leased = under_way.clone();
+            let found = self
+                .reader
+                .read(move |db, drivers| follow_ups::find(db, drivers, request, &leased))
+                .await?;
+            if found.moved_on.is_empty() && found.gone_owners.is_empty() {
+                return Ok(found.wanted);
+            }
+
+            let leased = under_way.clone();
+            let drivers = Arc::clone(&self.drivers);
+            let missing = request.limit - found.wanted.len() as u32;
+            let tidied = self.writer.write(move |db| {
+                follow_ups::drop_shadows(db, &drivers, &found.moved_on, &leased)?;
+                follow_ups::adopt(db, &drivers, &found.gone_owners, request.now, missing)
+            });
+            tidied.await?;
+        }
     }
 }
 
@@ -156,9 +191,10 @@ impl RunLog for SqliteStore {
         let status = entry.status;
         let held = lease.clone();
         let router = Arc::clone(&self.router);
+        let drivers = Arc::clone(&self.drivers);
         let appended = self
             .writer
-            .write(move |db| runs::append(db, &router, &held, &entry))
+            .write(move |db| runs::append(db, &drivers, &router, &held, &entry))
             .await?;
 
         let written = appended.ok_or(StoreError::Fenced)?;
@@ -383,6 +419,13 @@ impl Registry for SqliteStore {
             .ok_or_else(|| StoreError::missing_rollout(number))
     }
 
+    async fn rollouts_of(&self, skill: &SkillId) -> Result<Vec<Rollout>, StoreError> {
+        let skill = skill.clone();
+        self.reader
+            .read(move |db, _| rollouts::of_skill(db, &skill))
+            .await
+    }
+
     async fn update_rollouts(
         &self,
         skill: &SkillId,
@@ -401,15 +444,61 @@ impl Registry for SqliteStore {
     }
 
     async fn give_feedback(&self, feedback: Vec<Feedback>) -> Result<usize, StoreError> {
-        self.write_and_report(move |db, router| rollouts::add_feedback(db, router, &feedback))
+        self.write_and_report(move |db, router| rollouts::add_evidence(db, router, &[], &feedback))
             .await
     }
 
     async fn feedback(&self, run: &RunId) -> Result<Vec<Feedback>, StoreError> {
         let run = run.clone();
         self.reader
-            .read(move |db, _| rollouts::feedback(db, &run))
+            .read(move |db, _| feedback::of_run(db, &run.0))
             .await
+    }
+
+    async fn monitor_errors(&self, rollout: u32) -> Result<Vec<MonitorErrors>, StoreError> {
+        self.reader
+            .read(move |db, _| feedback::monitor_errors(db, rollout))
+            .await
+    }
+}
+
+#[async_trait]
+impl FollowUps for SqliteStore {
+    async fn lease_follow_ups(
+        &self,
+        request: FollowUpRequest,
+    ) -> Result<Vec<FollowUpLease>, StoreError> {
+        let take = |under_way| self.take_follow_ups(request, under_way);
+        self.follow_up_leases.lease(take).await
+    }
+
+    async fn finish_follow_up(
+        &self,
+        lease: &FollowUpLease,
+        result: FollowUpResult,
+    ) -> Result<Finishing, StoreError> {
+        let number = lease.number;
+        let drivers = Arc::clone(&self.drivers);
+        self.write_and_report(move |db, router| {
+            follow_ups::finish(db, &drivers, router, number, &result)
+        })
+        .await
+    }
+
+    async fn postpone_follow_up(
+        &self,
+        lease: &FollowUpLease,
+        until: Timestamp,
+    ) -> Result<(), StoreError> {
+        let number = lease.number;
+        let drivers = Arc::clone(&self.drivers);
+        self.writer
+            .write(move |db| follow_ups::postpone(db, &drivers, number, until))
+            .await
+    }
+
+    async fn count_own_follow_ups(&self) -> Result<u64, StoreError> {
+        self.reader.read(follow_ups::count_own).await
     }
 }
 

@@ -10,7 +10,7 @@ use stipule_engine::{RunId, Timestamp};
 use crate::drivers::Drivers;
 use crate::fault::Fault;
 use crate::reader::Reader;
-use crate::{firings, notices, query};
+use crate::{firings, follow_ups, notices, query};
 
 const RUN_MARK: &str = "
     SELECT driver, concat_ws(' ', status, epoch,
@@ -52,6 +52,11 @@ impl Probe for Reader {
 
     async fn has_due_notices(&self, now: Timestamp) -> Result<bool, StoreError> {
         self.read(move |db, _| notices::any_due(db, now)).await
+    }
+
+    async fn has_adoptable_follow_ups(&self, now: Timestamp) -> Result<bool, StoreError> {
+        let owners = self.read(move |db, drivers| follow_ups::adoptable_owners(db, drivers, now));
+        Ok(!owners.await?.is_empty())
     }
 
     async fn registry_mark(&self) -> Result<Mark, StoreError> {

@@ -19,6 +19,7 @@ const IS_STRAY_SHADOW: &str = "shadow_of IS NOT NULL AND shadow_of NOT IN (SELEC
 const DELETE_ORPHANS: &str = "
     DELETE FROM inbox WHERE run NOT IN (SELECT id FROM runs);
     DELETE FROM feedback WHERE run NOT IN (SELECT id FROM runs);
+    DELETE FROM follow_ups WHERE run NOT IN (SELECT id FROM runs);
     DELETE FROM run_blobs WHERE run NOT IN (SELECT id FROM runs);
     DELETE FROM listeners WHERE run NOT IN (SELECT id FROM runs);
     DELETE FROM notices WHERE run NOT NULL AND run NOT IN (SELECT id FROM runs);

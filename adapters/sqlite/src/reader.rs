@@ -31,6 +31,11 @@ impl Reader {
         }))
     }
 
+    /// Returns a reader with a connection of its own, for a read that takes long.
+    pub(crate) fn another(&self) -> Self {
+        Self::new(self.0.file.clone(), Arc::clone(&self.0.drivers))
+    }
+
     /// Does `work` on a thread that may block.
     pub(crate) async fn read<T: Send + 'static>(
         &self,

@@ -6,15 +6,16 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use rusqlite::{Connection, Row, params};
 use serde_json::json;
 use stipule_contracts::SkillId;
+use stipule_engine::Timestamp;
 use stipule_engine::rollout::{Rollout, RolloutRouting, Sample};
-use stipule_engine::store::sampling::{self, FirstScores, StoredSample};
+use stipule_engine::store::sampling::{self, StoredSample};
+use stipule_engine::store::scores::DecisionScores;
 use stipule_engine::store::{Feedback, Notice, NoticeRouter, RolloutChange, RolloutUpdate};
-use stipule_engine::{Path, RunId, Timestamp};
 
-use crate::columns::{self, millis};
+use crate::columns;
 use crate::fault::Fault;
-use crate::notices;
 use crate::written::Written;
+use crate::{feedback, notices};
 
 pub(crate) fn routings(db: &Connection) -> Result<Vec<RolloutRouting>, Fault> {
     db.prepare_cached("SELECT number, course FROM rollouts ORDER BY number")?
@@ -29,17 +30,20 @@ pub(crate) fn find(db: &Connection, number: u32) -> Result<Option<Rollout>, Faul
         .transpose()
 }
 
+/// Returns a skill's rollouts, oldest first.
+pub(crate) fn of_skill(db: &Connection, skill: &SkillId) -> Result<Vec<Rollout>, Fault> {
+    db.prepare_cached("SELECT number, body FROM rollouts WHERE skill = ? ORDER BY number")?
+        .query_and_then([skill.as_str()], read_rollout)?
+        .collect()
+}
+
 pub(crate) fn update(
     db: &Connection,
     router: &NoticeRouter,
     skill: &SkillId,
     change: RolloutChange,
 ) -> Result<Written<RolloutUpdate>, Fault> {
-    let mut rollouts: Vec<Rollout> = db
-        .prepare_cached("SELECT number, body FROM rollouts WHERE skill = ? ORDER BY number")?
-        .query_and_then([skill.as_str()], read_rollout)?
-        .collect::<Result<_, _>>()?;
-
+    let mut rollouts = of_skill(db, skill)?;
     if let Err(reason) = change(&mut rollouts) {
         return Ok(Written::of(RolloutUpdate::Refused(reason)));
     }
@@ -49,12 +53,24 @@ pub(crate) fn update(
     })
 }
 
-/// Stores the samples of one entry. Returns whether that has changed a routing.
-pub(crate) fn add_samples(
+/// Stores samples and feedback, and returns how many scores have reached the guards.
+pub(crate) fn add_evidence(
     db: &Connection,
     router: &NoticeRouter,
     samples: &[Sample],
-) -> Result<bool, Fault> {
+    feedback: &[Feedback],
+) -> Result<Written<usize>, Fault> {
+    // The scores are stored first, so that a sample reaches the guards together with its own.
+    feedback::add(db, feedback)?;
+    let changed_routing = add_samples(db, router, samples)?;
+
+    let mut counted = apply_feedback(db, router, feedback)?;
+    counted.changed_routing |= changed_routing;
+    Ok(counted)
+}
+
+/// Stores the samples of one entry. Returns whether that has changed a routing.
+fn add_samples(db: &Connection, router: &NoticeRouter, samples: &[Sample]) -> Result<bool, Fault> {
     if samples.is_empty() {
         return Ok(false);
     }
@@ -62,18 +78,21 @@ pub(crate) fn add_samples(
     let mut rollouts = load(db, samples.iter().map(|sample| sample.rollout))?;
     for sample in samples {
         if let Some(rollout) = sampling::count_decision(&mut rollouts, sample)
-            && insert_sample(db, sample)?
+            && let Some(number) = insert_sample(db, sample)?
         {
-            let stored = StoredSample::from(sample);
-            let scores = first_scores(db, [&stored])?;
-            sampling::observe_sample(rollout, &stored, &scores, Timestamp::now());
+            let mut stored = StoredSample::from(sample);
+            let scores = scores_of(db, [&stored])?;
+            sampling::observe_sample(rollout, &mut stored, &scores, Timestamp::now());
+            if !stored.counted.is_empty() {
+                save_counted(db, number, &stored)?;
+            }
         }
     }
     save(db, router, &rollouts)
 }
 
-/// Returns false if the sample's key has a sample in this phase already.
-fn insert_sample(db: &Connection, sample: &Sample) -> Result<bool, Fault> {
+/// Returns the sample's number, or nothing if its key has a sample in this phase already.
+fn insert_sample(db: &Connection, sample: &Sample) -> Result<Option<i64>, Fault> {
     let inserted = db
         .prepare_cached(
             "INSERT OR IGNORE INTO samples (rollout, phase, key, run, step, shadow_run, observed)
@@ -88,40 +107,49 @@ fn insert_sample(db: &Connection, sample: &Sample) -> Result<bool, Fault> {
             sample.shadow_run,
             json!(sample.observed).to_string(),
         ])?;
-    Ok(inserted > 0)
+    Ok((inserted > 0).then(|| db.last_insert_rowid()))
 }
 
-/// Stores feedback, and returns how many of its scores have reached the guards.
-pub(crate) fn add_feedback(
+fn save_counted(db: &Connection, number: i64, sample: &StoredSample) -> Result<(), Fault> {
+    db.prepare_cached("UPDATE samples SET counted = ? WHERE number = ?")?
+        .execute(params![json!(sample.counted).to_string(), number])?;
+    Ok(())
+}
+
+/// Gives stored feedback to the guards, and returns how many of its scores have counted.
+fn apply_feedback(
     db: &Connection,
     router: &NoticeRouter,
     feedback: &[Feedback],
 ) -> Result<Written<usize>, Fault> {
-    let samples = scored_samples(db, feedback)?;
-    let scores = first_scores(db, samples.values())?;
-    let mut rollouts = load(db, samples.values().map(|sample| sample.rollout))?;
-    let now = Timestamp::now();
-    let counted = sampling::apply_feedback(&mut rollouts, &samples, scores, feedback, now);
+    if feedback.is_empty() {
+        return Ok(Written::of(0));
+    }
 
-    let mut insert = db.prepare_cached(
-        "INSERT INTO feedback (run, step, metric, value, given_at, given_by)
-         VALUES (?, ?, ?, ?, ?, ?)",
-    )?;
-    for given in feedback {
-        insert.execute(params![
-            given.run.0,
-            given.step.as_str(),
-            given.metric,
-            given.value,
-            millis(given.at),
-            given.by,
-        ])?;
+    let mut samples = scored_samples(db, feedback)?;
+    let mut rollouts = load(db, samples.values().map(|sample| sample.rollout))?;
+    for number in sampling::rollouts_to_recount(&rollouts) {
+        samples.extend(all_samples(db, number)?);
+    }
+
+    let scores = scores_of(db, samples.values())?;
+    let now = Timestamp::now();
+    let applied = sampling::apply_feedback(&mut rollouts, &mut samples, &scores, feedback, now);
+    for number in applied.changed {
+        save_counted(db, number, &samples[&number])?;
     }
 
     Ok(Written {
         changed_routing: save(db, router, &rollouts)?,
-        ..Written::of(counted)
+        ..Written::of(applied.counted)
     })
+}
+
+/// Returns those of a rollout's samples whose runs have not been deleted, by their numbers.
+fn all_samples(db: &Connection, rollout: u32) -> Result<BTreeMap<i64, StoredSample>, Fault> {
+    db.prepare_cached("SELECT * FROM samples WHERE rollout = ? AND run <> ''")?
+        .query_and_then([rollout], |row| Ok((row.get("number")?, read_sample(row)?)))?
+        .collect()
 }
 
 /// Returns the samples of the runs that `feedback` scores, by their numbers.
@@ -129,10 +157,8 @@ fn scored_samples(
     db: &Connection,
     feedback: &[Feedback],
 ) -> Result<BTreeMap<i64, StoredSample>, Fault> {
-    let mut statement = db.prepare_cached(
-        "SELECT number, rollout, phase, run, step, shadow_run, observed FROM samples
-         WHERE run = ?1 OR shadow_run = ?1",
-    )?;
+    let mut statement =
+        db.prepare_cached("SELECT * FROM samples WHERE run = ?1 OR shadow_run = ?1")?;
     let runs: HashSet<_> = feedback.iter().map(|given| &given.run.0).collect();
 
     let mut samples = BTreeMap::new();
@@ -145,32 +171,26 @@ fn scored_samples(
     Ok(samples)
 }
 
-/// Returns the first scores that the samples' decisions have got so far.
-fn first_scores<'s>(
+/// Returns the scores that the samples' decisions have got so far.
+fn scores_of<'s>(
     db: &Connection,
     samples: impl IntoIterator<Item = &'s StoredSample>,
-) -> Result<FirstScores, Fault> {
+) -> Result<DecisionScores, Fault> {
     let runs: HashSet<_> = samples.into_iter().flat_map(StoredSample::runs).collect();
-    let mut scores = FirstScores::default();
+    let mut scores = DecisionScores::default();
     for run in runs {
-        for given in feedback(db, &RunId(run.to_owned()))? {
+        for given in feedback::of_run(db, run)? {
             scores.add(&given);
         }
     }
     Ok(scores)
 }
 
-pub(crate) fn feedback(db: &Connection, run: &RunId) -> Result<Vec<Feedback>, Fault> {
-    db.prepare_cached(
-        "SELECT run, step, metric, value, given_at, given_by FROM feedback
-         WHERE run = ? ORDER BY number",
-    )?
-    .query_and_then([&run.0], read_feedback)?
-    .collect()
-}
-
 /// Returns the rollouts with these numbers that exist, each once.
-fn load(db: &Connection, numbers: impl Iterator<Item = u32>) -> Result<Vec<Rollout>, Fault> {
+pub(crate) fn load(
+    db: &Connection,
+    numbers: impl Iterator<Item = u32>,
+) -> Result<Vec<Rollout>, Fault> {
     let mut rollouts = Vec::new();
     for number in numbers.collect::<BTreeSet<_>>() {
         if let Some(rollout) = find(db, number)? {
@@ -231,17 +251,6 @@ fn read_sample(row: &Row<'_>) -> Result<StoredSample, Fault> {
         step: row.get("step")?,
         shadow_run: row.get("shadow_run")?,
         observed: columns::json(row, "observed")?,
-    })
-}
-
-fn read_feedback(row: &Row<'_>) -> Result<Feedback, Fault> {
-    let step: String = row.get("step")?;
-    Ok(Feedback {
-        run: RunId(row.get("run")?),
-        step: Path::root().step(&step),
-        metric: row.get("metric")?,
-        value: row.get("value")?,
-        at: columns::timestamp(row, "given_at")?,
-        by: row.get("given_by")?,
+        counted: columns::optional_json(row, "counted")?.unwrap_or_default(),
     })
 }

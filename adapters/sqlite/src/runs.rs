@@ -13,7 +13,7 @@ use crate::drivers::Drivers;
 use crate::fault::Fault;
 use crate::queues::{self, Arrival};
 use crate::written::Written;
-use crate::{blobs, events, notices, pins, rollouts};
+use crate::{blobs, decisions, events, feedback, follow_ups, notices, pins, rollouts};
 
 /// Stores a run unless its key is taken. If its queue rejects it, the value is that error. It is no
 /// fault, since a fault would roll back the other writes of the commit.
@@ -54,7 +54,7 @@ pub(crate) fn admit(
 
     let entry = queued_entry.as_ref().unwrap_or(first);
     let number = insert_run(db, drivers, run, entry, events_after)?;
-    let written = write_entry(db, router, &run.id, number, entry)?;
+    let written = write_entry(db, drivers, router, &run.id, number, entry)?;
     if let Some(parent) = &run.parent {
         events::inherit(db, &run.id, parent)?;
     }
@@ -82,10 +82,10 @@ fn insert_run(
     db.prepare_cached(
         "INSERT INTO runs (
              id, workflow, started_at, status, epoch, driver, key, shadow_of, parent, pin_set,
-             wake_at, asks_nobody, events_after
+             wake_at, asks_nobody, events_after, is_indexed
          ) VALUES (
              ?, ?, ?, 'running', 1, ?, ?, ?, ?, ?, ?, ?,
-             coalesce(?, (SELECT max(number) FROM events), 0)
+             coalesce(?, (SELECT max(number) FROM events), 0), 1
          )",
     )?
     .execute(params![
@@ -144,6 +144,7 @@ pub(crate) fn claim(
 /// returns nothing. That is no fault, since a fault would roll back the other writes of the commit.
 pub(crate) fn append(
     db: &Connection,
+    drivers: &Drivers,
     router: &NoticeRouter,
     lease: &Lease,
     entry: &Entry,
@@ -169,12 +170,13 @@ pub(crate) fn append(
         db.prepare_cached("UPDATE runs SET wake_at = ?, asks_nobody = ? WHERE number = ?")?
             .execute(params![wake_at, clock.asks_nobody, number])?;
     }
-    write_entry(db, router, &lease.run, number, entry).map(Some)
+    write_entry(db, drivers, router, &lease.run, number, entry).map(Some)
 }
 
 /// Writes all of an entry but its clock, and returns the unread messages.
 fn write_entry(
     db: &Connection,
+    drivers: &Drivers,
     router: &NoticeRouter,
     run: &RunId,
     number: i64,
@@ -187,7 +189,10 @@ fn write_entry(
     for digest in &entry.blobs {
         blobs::tie_to_run(db, digest, run)?;
     }
-    let changed_routing = rollouts::add_samples(db, router, &entry.samples)?;
+    decisions::add(db, &entry.decisions)?;
+    let feedback = feedback::on_stored_runs(db, &entry.feedback)?;
+    let evidence = rollouts::add_evidence(db, router, &entry.samples, &feedback)?;
+    let stored_follow_ups = follow_ups::add(db, drivers, &entry.follow_ups)?;
     notices::add(db, router, &entry.notices)?;
     events::change_listeners(db, run, &entry.listening)?;
     let offered = match entry.queue_to_leave() {
@@ -210,8 +215,9 @@ fn write_entry(
     }
     Ok(Written {
         value: unread,
-        changed_routing,
+        changed_routing: evidence.changed_routing,
         stored_notices: router.routes_any(&entry.notices),
+        stored_follow_ups,
         offered,
     })
 }

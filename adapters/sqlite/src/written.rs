@@ -8,6 +8,7 @@ pub(crate) struct Written<T> {
     pub(crate) value: T,
     pub(crate) changed_routing: bool,
     pub(crate) stored_notices: bool,
+    pub(crate) stored_follow_ups: bool,
     /// The runs that have been offered their turns.
     pub(crate) offered: Vec<RunId>,
 }
@@ -19,6 +20,7 @@ impl<T> Written<T> {
             value,
             changed_routing: false,
             stored_notices: false,
+            stored_follow_ups: false,
             offered: Vec::new(),
         }
     }
@@ -28,6 +30,7 @@ impl<T> Written<T> {
             value,
             changed_routing: self.changed_routing,
             stored_notices: self.stored_notices,
+            stored_follow_ups: self.stored_follow_ups,
             offered: self.offered,
         }
     }
@@ -39,6 +42,9 @@ impl<T> Written<T> {
         }
         if self.stored_notices {
             notifier.notices_due();
+        }
+        if self.stored_follow_ups {
+            notifier.follow_ups_stored();
         }
         notifier.turns_offered(&self.offered);
         self.value

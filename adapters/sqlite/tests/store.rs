@@ -9,8 +9,8 @@ use rusqlite::Connection;
 use serde_json::json;
 use stipule_contracts::{Digest, SkillId};
 use stipule_engine::store::{
-    AnswerCache, ChangeFeed, Entry, Maintenance, NewAnswer, NewRun, Query, RunLog, StoreError,
-    Topic,
+    AnswerCache, ChangeFeed, Entry, Feedback, Maintenance, NewAnswer, NewRun, Query, Registry,
+    RunLog, StoreError, Topic,
 };
 use stipule_engine::{RunId, Status, Timestamp};
 use stipule_sqlite::SqliteStore;
@@ -197,6 +197,37 @@ async fn a_released_process_can_go_on_writing_after_the_migration() {
     // Its `doctor` writes the number of its own format.
     released.execute_batch("PRAGMA user_version = 3").unwrap();
     assert_eq!(ids(&open(&folder), with_echo()).await.len(), 3);
+}
+
+#[tokio::test]
+async fn released_feedback_is_read_as_plain_scores_in_its_order() {
+    let folder = tempdir().unwrap();
+    let released = released_store(&folder);
+    admit_as_released(&released, "old");
+    let give = "INSERT INTO feedback (run, step, metric, value, given_at, given_by)
+        VALUES ('old', 'a', 'good', ?, 7, 'ann')";
+    released.execute(give, [0.25]).unwrap();
+    released.execute(give, [0.0]).unwrap();
+
+    let store = open(&folder);
+    released.execute(give, [1.0]).unwrap();
+
+    let run = RunId("old".to_owned());
+    let step = stipule_engine::Path::root().step("a");
+    let score = |value| {
+        Feedback::score(
+            run.clone(),
+            step.clone(),
+            "good",
+            value,
+            "ann",
+            Timestamp(7),
+        )
+    };
+    assert_eq!(
+        store.feedback(&run).await.unwrap(),
+        [0.25, 0.0, 1.0].map(score)
+    );
 }
 
 #[tokio::test]

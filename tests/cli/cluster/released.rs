@@ -125,6 +125,28 @@ fn the_runs_and_the_rollout_of_a_released_database_go_on() {
 }
 
 #[test]
+fn a_released_score_makes_a_pair_with_a_new_one_and_can_be_corrected() {
+    let (project, _server) = restored();
+    let means = || {
+        let rollout = project.json("rollout status echo");
+        let guard = &rollout["guards"][3];
+        json!([guard["name"], guard["stable"], guard["candidate"]])
+    };
+
+    // The released version stored a score of 0.5 for the original of this shadow.
+    let shadow = "1mb6tbew1f00f7sxr07d";
+    project
+        .cli(&format!("feedback {shadow} a right=1"))
+        .exits(0);
+    assert_eq!(means(), json!(["right", 0.5, 1.0]));
+
+    project
+        .cli(&format!("feedback {shadow} a right=0"))
+        .exits(0);
+    assert_eq!(means(), json!(["right", 0.5, 0.0]));
+}
+
+#[test]
 fn a_released_database_that_many_open_at_once_keeps_what_its_runs_need_through_a_prune() {
     let (project, _server) = restored();
 

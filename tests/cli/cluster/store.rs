@@ -20,10 +20,10 @@ stipule_conformance::store_tests!({
 });
 
 /// The two points at which [`hang_first_commit`] can hold a commit up.
-const BEFORE_IT_IS_STORED: &str = "pg_sleep(600)";
-const AFTER_IT_IS_STORED: &str = "set_config('synchronous_commit', 'on', true)";
+pub(super) const BEFORE_IT_IS_STORED: &str = "pg_sleep(600)";
+pub(super) const AFTER_IT_IS_STORED: &str = "set_config('synchronous_commit', 'on', true)";
 
-const CUT_CONNECTION: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+pub(super) const CUT_CONNECTION: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE query = 'COMMIT' AND wait_event IN ('SyncRep', 'PgSleep')";
 
 /// A workflow whose runs take turns, and each wait for a reply.
@@ -36,7 +36,7 @@ const TICKET: &str = indoc! {"
         timeout: 1h
 "};
 
-fn open(server: &Postgres) -> PostgresStore {
+pub(super) fn open(server: &Postgres) -> PostgresStore {
     PostgresStore::new(&server.url(), "DATABASE_URL").unwrap()
 }
 
@@ -151,7 +151,7 @@ fn a_copy_is_whole_and_work_goes_on_from_it() {
 
 /// Makes the first commit that adds to a table evaluate `hang`, and names a synchronous standby
 /// that does not exist.
-fn hang_first_commit(server: &Postgres, table: &str, hang: &str) {
+pub(super) fn hang_first_commit(server: &Postgres, table: &str, hang: &str) {
     server.sql(&format!(
         "CREATE SEQUENCE tries;
          CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -271,12 +271,16 @@ fn a_busy_driver_reads_its_inbox_before_it_lets_a_wait_time_out() {
     assert_eq!(run["steps"]["reply"]["output"], "in time");
 }
 
-/// A deadlock is retried, so only the server's own count shows it.
 #[tokio::test]
 async fn crossing_writes_do_not_deadlock() {
     let server = Postgres::start();
     stipule_conformance::races::crossing_writes_all_go_through(open(&server), open(&server)).await;
 
+    assert_no_deadlock(&server);
+}
+
+/// A deadlock is retried, so only the server's own count shows it.
+pub(super) fn assert_no_deadlock(server: &Postgres) {
     // A session reports its counts when it ends, at the latest.
     server.sql(
         "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity

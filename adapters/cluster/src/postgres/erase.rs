@@ -15,7 +15,7 @@ use super::migrations::{EXTEND_LEASES, PAUSE_DRIVERS};
 use super::transaction::Transaction;
 
 /// The tables that hold anything of a run.
-const TABLES: [&str; 19] = [
+const TABLES: &[&str] = &[
     "runs",
     "entries",
     "inbox",
@@ -35,6 +35,7 @@ const TABLES: [&str; 19] = [
     "firings",
     "firing_blobs",
     "notices",
+    "follow_ups",
 ];
 
 /// The planner's statistics keep samples of the columns with a run's data. Giving a column the type
@@ -46,6 +47,8 @@ const DROP_STATISTICS: &str = "
     ALTER TABLE answers ALTER answer TYPE text;
     ALTER TABLE events ALTER name TYPE text, ALTER key TYPE text, ALTER request TYPE text;
     ALTER TABLE firings ALTER reason TYPE text, ALTER payload TYPE text;
+    ALTER TABLE feedback ALTER expect TYPE text, ALTER note TYPE text, ALTER error TYPE text;
+    ALTER TABLE follow_ups ALTER payload TYPE text;
     ALTER TABLE blobs ALTER bytes TYPE bytea;";
 
 /// Gives the sessions whose transactions are older than the transaction id `$1`.

@@ -16,9 +16,20 @@ pub(super) type Source = mpsc::Receiver<Result<Option<Rows>, StoreError>>;
 type Counts = BTreeMap<&'static str, u64>;
 
 /// The tables whose column `number` comes from a sequence.
-const NUMBERED_TABLES: [&str; 12] = [
-    "runs", "entries", "inbox", "releases", "rollouts", "samples", "feedback", "pin_sets",
-    "events", "turns", "firings", "notices",
+const NUMBERED_TABLES: &[&str] = &[
+    "runs",
+    "entries",
+    "inbox",
+    "releases",
+    "rollouts",
+    "samples",
+    "feedback",
+    "pin_sets",
+    "events",
+    "turns",
+    "firings",
+    "notices",
+    "follow_ups",
 ];
 
 /// A run may have been admitted after events that have expired since. A new event's number must be
@@ -63,6 +74,7 @@ async fn try_import(
         transaction.script(&continue_numbers).await?;
     }
     transaction.script(CONTINUE_EVENT_NUMBERS).await?;
+    transaction.script("ANALYZE decisions").await?;
     transaction.commit().await?;
     Ok(counts)
 }

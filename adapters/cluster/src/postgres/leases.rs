@@ -51,6 +51,11 @@ const COUNT_COMMITS: &str = "INSERT INTO drivers VALUES ($1, 0, now())
     ON CONFLICT (name) DO UPDATE SET name = $1
     RETURNING commits";
 
+/// Makes a name for this process as a driver, which no other has.
+pub(super) fn new_driver_name() -> String {
+    format!("{}-{:016x}", std::process::id(), fastrand::u64(..))
+}
+
 /// A run that this process drives.
 struct Held {
     epoch: u32,
@@ -74,9 +79,9 @@ pub(super) struct Leases {
 }
 
 impl Leases {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(name: String) -> Self {
         Self {
-            name: format!("{}-{:016x}", std::process::id(), fastrand::u64(..)),
+            name,
             commits: 0,
             last_commit_at: None,
             held: HashMap::new(),

@@ -7,11 +7,14 @@ mod cache;
 mod connection;
 mod consequences;
 mod database;
+mod decisions;
 mod erase;
 mod events;
 mod expiry;
 mod fault;
+mod feedback;
 mod firings;
+mod follow_ups;
 mod health;
 mod import;
 mod leases;
@@ -24,6 +27,7 @@ mod prune;
 mod query;
 mod queues;
 mod releases;
+mod reports;
 mod rollouts;
 mod runs;
 mod transaction;
@@ -41,18 +45,20 @@ use stipule_engine::event::ExternalEvent;
 use stipule_engine::rollout::{Rollout, RolloutRouting};
 use stipule_engine::store::{
     AddedFiring, Admitted, AnswerCache, BlobStore, ChangeFeed, Deletion, Entry, EventLog,
-    EventQuery, Feedback, Firing, FiringOutcome, FiringQuery, FiringState, Firings, Health,
-    InboxMessage, InboxRequest, Lease, Maintenance, NewAnswer, NewBlob, NewFiring, NewRelease,
-    NewRun, NoticeLease, NoticeOutcome, NoticeRouter, Notifier, Outbox, OutboxRow, Pruned,
-    Publishing, Query, Queue, QueuePlace, Queues, Registry, Release, RolloutChange, RolloutUpdate,
-    RunLog, Sending, StoreError, StoredEvent, Subscription, Summary, Topic, UnfinishedFirings,
+    EventQuery, Feedback, Finishing, Firing, FiringOutcome, FiringQuery, FiringState, Firings,
+    FollowUpLease, FollowUpLeases, FollowUpRequest, FollowUpResult, FollowUps, Health,
+    InboxMessage, InboxRequest, Lease, Maintenance, MonitorErrors, NewAnswer, NewBlob, NewFiring,
+    NewRelease, NewRun, NoticeLease, NoticeOutcome, NoticeRouter, Notifier, Outbox, OutboxRow,
+    Pruned, Publishing, Query, Queue, QueuePlace, Queues, Registry, Release, RolloutChange,
+    RolloutUpdate, RunLog, Sending, StoreError, StoredEvent, StoredFollowUp, Subscription, Summary,
+    Topic, UnfinishedFirings,
 };
 use stipule_engine::{RunId, Timestamp};
 use tokio_postgres::Row;
 
 use self::database::Database;
 use self::writer::Writer;
-use self::writes::Write;
+use self::writes::{Finish, Write};
 
 /// A store in a PostgreSQL database, which any number of processes share.
 pub struct PostgresStore {
@@ -61,6 +67,9 @@ pub struct PostgresStore {
     writer: OnceLock<Writer>,
     notifier: Notifier,
     router: Arc<NoticeRouter>,
+    /// This process's name in the `drivers` table.
+    driver_name: String,
+    follow_up_leases: FollowUpLeases,
 }
 
 impl PostgresStore {
@@ -75,6 +84,8 @@ impl PostgresStore {
             database,
             writer: OnceLock::new(),
             router: Arc::default(),
+            driver_name: leases::new_driver_name(),
+            follow_up_leases: FollowUpLeases::default(),
         })
     }
 
@@ -90,11 +101,51 @@ impl PostgresStore {
     }
 
     async fn write(&self, write: Write) -> Result<Row, StoreError> {
-        let writer = self.writer.get_or_init(|| {
-            let database = Arc::clone(&self.database);
-            Writer::start(database, self.notifier.clone(), Arc::clone(&self.router))
-        });
-        writer.write(write).await
+        self.writer().write(write).await
+    }
+
+    /// Returns the writer, and starts it if need be. From then on, it shows that this process lives.
+    fn writer(&self) -> &Writer {
+        self.writer.get_or_init(|| {
+            Writer::start(
+                Arc::clone(&self.database),
+                self.notifier.clone(),
+                Arc::clone(&self.router),
+                self.driver_name.clone(),
+            )
+        })
+    }
+
+    /// Returns the follow-ups to lease. It writes only to drop or to adopt some.
+    async fn take_follow_ups(
+        &self,
+        request: FollowUpRequest,
+        under_way: Vec<i64>,
+    ) -> Result<Vec<StoredFollowUp>, StoreError> {
+        let database = &self.database;
+        let owner = &self.driver_name;
+        loop {
+            let own = follow_ups::own(database, owner, request.limit, &under_way).await?;
+            let rest = FollowUpRequest {
+                limit: request.limit - own.len() as u32,
+                ..request
+            };
+            if !rest.adopts || rest.limit == 0 {
+                return Ok(own);
+            }
+            let gone_owners = follow_ups::adoptable_owners(database, request.now).await?;
+            if gone_owners.is_empty() {
+                return Ok(own);
+            }
+
+            // Without a writer, this process would soon be taken for dead.
+            self.writer();
+            let adopt = |transaction| follow_ups::adopt(transaction, owner, &gone_owners, rest);
+            if !database.transact_until_known(adopt).await? {
+                // A try whose answer was lost may have adopted some.
+                return follow_ups::own(database, owner, request.limit, &under_way).await;
+            }
+        }
     }
 }
 
@@ -301,6 +352,10 @@ impl Registry for PostgresStore {
         rollouts::get(&self.database, number).await
     }
 
+    async fn rollouts_of(&self, skill: &SkillId) -> Result<Vec<Rollout>, StoreError> {
+        rollouts::of_skill(&self.database, skill).await
+    }
+
     async fn update_rollouts(
         &self,
         skill: &SkillId,
@@ -314,10 +369,7 @@ impl Registry for PostgresStore {
     }
 
     async fn give_feedback(&self, feedback: Vec<Feedback>) -> Result<usize, StoreError> {
-        let scored = self
-            .database
-            .transact(|transaction| rollouts::add_feedback(transaction, &self.router, &feedback))
-            .await?;
+        let scored = rollouts::give_feedback(&self.database, &self.router, &feedback).await?;
         if scored.changed_routing {
             self.notifier.registry_changed();
         }
@@ -325,7 +377,52 @@ impl Registry for PostgresStore {
     }
 
     async fn feedback(&self, run: &RunId) -> Result<Vec<Feedback>, StoreError> {
-        rollouts::feedback(&self.database, run).await
+        feedback::of_run(&self.database, run).await
+    }
+
+    async fn monitor_errors(&self, rollout: u32) -> Result<Vec<MonitorErrors>, StoreError> {
+        feedback::monitor_errors(&self.database, rollout).await
+    }
+}
+
+#[async_trait]
+impl FollowUps for PostgresStore {
+    async fn lease_follow_ups(
+        &self,
+        request: FollowUpRequest,
+    ) -> Result<Vec<FollowUpLease>, StoreError> {
+        let take = |under_way| self.take_follow_ups(request, under_way);
+        self.follow_up_leases.lease(take).await
+    }
+
+    async fn finish_follow_up(
+        &self,
+        lease: &FollowUpLease,
+        result: FollowUpResult,
+    ) -> Result<Finishing, StoreError> {
+        let finish = Finish {
+            number: lease.number,
+            run: lease.work.run.clone(),
+            result,
+        };
+        let row = self.write(Write::Finish(finish)).await?;
+        if writes::is_applied(&row) {
+            Ok(Finishing::Stored)
+        } else {
+            Ok(Finishing::Gone)
+        }
+    }
+
+    async fn postpone_follow_up(
+        &self,
+        lease: &FollowUpLease,
+        until: Timestamp,
+    ) -> Result<(), StoreError> {
+        follow_ups::postpone(&self.database, &self.driver_name, lease, until).await
+    }
+
+    async fn count_own_follow_ups(&self) -> Result<u64, StoreError> {
+        follow_ups::count_own(&self.database, &self.driver_name).await
     }
 }
 

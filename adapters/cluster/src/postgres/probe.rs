@@ -10,8 +10,8 @@ use stipule_engine::store::{Mark, Probe, StoreError};
 use stipule_engine::{RunId, Timestamp};
 
 use super::database::Database;
-use super::query;
 use super::values::{column, millis};
+use super::{follow_ups, query};
 
 /// The snapshot changes with each commit that writes. A driver dies without a commit.
 const ACTIVITY_MARK: &str = "
@@ -79,6 +79,10 @@ impl Probe for Database {
     async fn has_due_notices(&self, now: Timestamp) -> Result<bool, StoreError> {
         let rows = self.read_once(FIRST_DUE_NOTICE, &[&millis(now)]).await?;
         Ok(!rows.is_empty())
+    }
+
+    async fn has_adoptable_follow_ups(&self, now: Timestamp) -> Result<bool, StoreError> {
+        follow_ups::any_adoptable(self, now).await
     }
 
     async fn registry_mark(&self) -> Result<Mark, StoreError> {

@@ -51,6 +51,18 @@ const DELETE_STRAY_ENTRIES: &str = "
     )
     SELECT coalesce(sum(bytes), 0) AS bytes FROM deleted";
 
+/// A follow-up that is being finished is waited for, so that its result is deleted with its run.
+const LOCK_FOLLOW_UPS: &str = "
+    SELECT FROM follow_ups WHERE run IN (SELECT id FROM runs WHERE id = $1 OR shadow_of = $1)
+    ORDER BY number FOR UPDATE";
+
+/// This comes before whatever deletes a follow-up's result, so that no more can be stored.
+const DELETE_STRAY_FOLLOW_UPS: &str = "
+    DELETE FROM follow_ups WHERE number = ANY(ARRAY(
+        SELECT number FROM follow_ups WHERE NOT EXISTS (SELECT FROM runs WHERE id = run)
+        ORDER BY number FOR UPDATE
+    ))";
+
 const LOCK_RUN: &str = "
     SELECT driver IS NULL AND status IN ('succeeded', 'failed', 'cancelled') AS has_ended
     FROM runs WHERE id = $1 FOR UPDATE";
@@ -59,7 +71,9 @@ const LOCK_RUN: &str = "
 /// the present time.
 const DELETE_RUN: &str = "
     WITH deleted AS (
-        DELETE FROM runs WHERE id = $1 OR shadow_of = $1 RETURNING number, started_at, left_at
+        DELETE FROM runs WHERE id = $1 OR shadow_of = $1 RETURNING number, id, started_at, left_at
+    ), deleted_follow_ups AS (
+        DELETE FROM follow_ups WHERE run IN (SELECT id FROM deleted)
     ), deleted_entries AS (
         DELETE FROM entries WHERE run IN (SELECT number FROM deleted)
     )
@@ -69,7 +83,8 @@ const DELETE_RUN: &str = "
 
 /// Each is a transaction of its own, so that its locks are short. A live rollout keeps the hash of
 /// each sample's key, or that key would count again.
-const DELETE_ORPHANS: [&str; 10] = [
+const DELETE_ORPHANS: &[&str] = &[
+    DELETE_STRAY_FOLLOW_UPS,
     "DELETE FROM inbox WHERE NOT EXISTS (SELECT FROM runs WHERE id = run)",
     "DELETE FROM feedback WHERE NOT EXISTS (SELECT FROM runs WHERE id = run)",
     "DELETE FROM run_blobs WHERE NOT EXISTS (SELECT FROM runs WHERE id = run)",
@@ -83,10 +98,17 @@ const DELETE_ORPHANS: [&str; 10] = [
          RETURNING event, queue
      )
      INSERT INTO taken_events SELECT event, '', queue FROM orphans ON CONFLICT DO NOTHING",
-    "DELETE FROM samples WHERE NOT EXISTS (SELECT FROM runs WHERE id = run)
-     AND rollout IN (SELECT number FROM rollouts WHERE NOT (course::json ->> 'is_live')::boolean)",
-    "UPDATE samples SET run = '', step = '', shadow_run = NULL, observed = ''
-     WHERE run <> '' AND NOT EXISTS (SELECT FROM runs WHERE id = run)",
+    "DELETE FROM samples WHERE number IN (
+         SELECT number FROM samples
+         WHERE NOT EXISTS (SELECT FROM runs WHERE id = run) AND rollout IN (
+             SELECT number FROM rollouts WHERE NOT (course::json ->> 'is_live')::boolean
+         )
+         ORDER BY number FOR UPDATE
+     )",
+    "UPDATE samples SET run = '', step = '', shadow_run = NULL, observed = '' WHERE number IN (
+         SELECT number FROM samples WHERE run <> '' AND NOT EXISTS (SELECT FROM runs WHERE id = run)
+         ORDER BY number FOR UPDATE
+     )",
     "DELETE FROM drivers WHERE alive_until < now() - interval '1 day'",
 ];
 
@@ -125,6 +147,7 @@ pub(super) async fn delete_old_runs(
         pruned.freed_bytes += count(&batch, "bytes");
     }
 
+    database.write(DELETE_STRAY_FOLLOW_UPS, &[]).await?;
     let now = millis(Timestamp::now());
     database
         .write(DELETE_STRAY_SHADOWS_AND_ANSWERS, &[&now, &before])
@@ -155,6 +178,7 @@ pub(super) async fn delete_run(database: &Database, run: &RunId) -> Result<Delet
 }
 
 async fn delete_if_ended(transaction: Transaction, run: &RunId) -> Result<Deletion, Fault> {
+    transaction.query(LOCK_FOLLOW_UPS, &[&run.0]).await?;
     let deletion = match transaction.query(LOCK_RUN, &[&run.0]).await?.pop() {
         None => Deletion::NotFound,
         Some(row) if row.get("has_ended") => Deletion::Deleted,

@@ -6,19 +6,20 @@ use std::sync::{Mutex, PoisonError};
 
 use serde_json::json;
 use stipule_contracts::SkillId;
+use stipule_engine::Timestamp;
 use stipule_engine::rollout::{Rollout, RolloutRouting, Sample};
-use stipule_engine::store::sampling::{self, FirstScores, StoredSample};
+use stipule_engine::store::sampling::{self, StoredSample};
+use stipule_engine::store::scores::DecisionScores;
 use stipule_engine::store::{
     Feedback, Notice, NoticeRouter, RolloutChange, RolloutUpdate, StoreError,
 };
-use stipule_engine::{Path, RunId, Timestamp};
 use tokio_postgres::Row;
 
 use super::database::Database;
 use super::fault::Fault;
-use super::notices;
 use super::transaction::Transaction;
-use super::values::{Values, column, millis, timestamp};
+use super::values::{Values, column, optional_json};
+use super::{feedback, notices};
 
 /// The subquery sees the row as it was before the update.
 const UPDATE_ROLLOUT: &str = "
@@ -31,22 +32,23 @@ const INSERT_SAMPLE: &str = "
     VALUES ($1, $2, $3, $4, $5, $6, $7)
     ON CONFLICT DO NOTHING RETURNING number";
 
-const SAMPLES_OF_RUNS: &str = "
-    SELECT number, rollout, phase, run, step, shadow_run, observed FROM samples
-    WHERE run = ANY($1) OR shadow_run = ANY($1)";
+const SAMPLES_OF_RUNS: &str = "SELECT * FROM samples WHERE run = ANY($1) OR shadow_run = ANY($1)";
 
-const INSERT_FEEDBACK: &str = "
-    INSERT INTO feedback (run, step, metric, value, given_at, given_by)
-    SELECT run, step, metric, value, given_at, given_by
-    FROM unnest($1, $2, $3, $4, $5, $6)
-        WITH ORDINALITY AS given (run, step, metric, value, given_at, given_by, place)
-    ORDER BY place";
+const SAMPLES_OF_ROLLOUT: &str = "SELECT * FROM samples WHERE rollout = $1 AND run <> ''";
 
-const FEEDBACK_OF_RUNS: &str = "
-    SELECT run, step, metric, value, given_at, given_by FROM feedback
-    WHERE run = ANY($1) ORDER BY number";
+/// The rows are locked in order, as they are by a prune.
+const SAVE_COUNTED: &str = "
+    UPDATE samples SET counted = changed.counted
+    FROM unnest($1, $2) AS changed (number, counted)
+    WHERE samples.number = changed.number AND samples.number = ANY(ARRAY(
+        SELECT number FROM samples WHERE number = ANY($1) ORDER BY number FOR UPDATE
+    ))";
+
+const LIVE_ROLLOUTS: &str =
+    "SELECT number, body FROM rollouts WHERE (course::json ->> 'is_live')::boolean";
 
 /// The result of storing feedback.
+#[derive(Clone, Copy)]
 pub(super) struct Scored {
     /// How many scores have reached the guards.
     pub(super) counted: usize,
@@ -67,12 +69,27 @@ pub(super) async fn get(database: &Database, number: u32) -> Result<Rollout, Sto
     }
 }
 
-pub(super) async fn feedback(
+/// Returns those of some rollouts that exist.
+pub(super) async fn find(
     database: &Database,
-    run: &RunId,
-) -> Result<Vec<Feedback>, StoreError> {
-    let rows = database.read(FEEDBACK_OF_RUNS, &[&vec![&run.0]]).await?;
-    Ok(rows.iter().map(read_feedback).collect())
+    numbers: Vec<i64>,
+) -> Result<Vec<Rollout>, StoreError> {
+    if numbers.is_empty() {
+        return Ok(Vec::new());
+    }
+    let sql = "SELECT number, body FROM rollouts WHERE number = ANY($1)";
+    let rows = database.read(sql, &[&numbers]).await?;
+    rows.iter().map(read_rollout).collect()
+}
+
+/// Returns a skill's rollouts, oldest first.
+pub(super) async fn of_skill(
+    database: &Database,
+    skill: &SkillId,
+) -> Result<Vec<Rollout>, StoreError> {
+    let sql = "SELECT number, body FROM rollouts WHERE skill = $1 ORDER BY number";
+    let rows = database.read(sql, &[&skill.as_str()]).await?;
+    rows.iter().map(read_rollout).collect()
 }
 
 pub(super) async fn update(
@@ -111,34 +128,75 @@ async fn try_update(
     Ok(RolloutUpdate::Applied)
 }
 
-/// Stores the samples of one commit. Returns whether that has changed a routing.
+/// Locks and returns the rollouts with these numbers, and those that `feedback` may reach.
+///
+/// Feedback locks every live rollout that guards its metric, so that a score and its sample cannot
+/// miss each other.
+pub(super) async fn lock_for(
+    transaction: &Transaction,
+    mut numbers: Vec<i64>,
+    feedback: &[Feedback],
+) -> Result<Vec<Rollout>, Fault> {
+    if !feedback.is_empty() {
+        for row in transaction.query(LIVE_ROLLOUTS, &[]).await? {
+            let rollout = read_rollout(&row)?;
+            let metrics = &rollout.config.metrics;
+            if feedback.iter().any(|given| metrics.contains(&given.metric)) {
+                numbers.push(i64::from(rollout.number));
+            }
+        }
+    }
+
+    if numbers.is_empty() {
+        return Ok(Vec::new());
+    }
+    lock(transaction, "number = ANY($1)", &[&numbers]).await
+}
+
+/// Stores the samples of one commit, and gives them to `rollouts`, which the caller has locked.
 pub(super) async fn add_samples(
     transaction: &Transaction,
-    router: &NoticeRouter,
+    rollouts: &mut [Rollout],
     samples: &[&Sample],
-) -> Result<bool, Fault> {
+) -> Result<(), Fault> {
     if samples.is_empty() {
-        return Ok(false);
+        return Ok(());
     }
-    let numbers = column(samples, |sample| i64::from(sample.rollout));
-    let mut rollouts = lock(transaction, "number = ANY($1)", &[&numbers]).await?;
 
     let stored = column(samples, |&sample| StoredSample::from(sample));
     let runs = stored.iter().flat_map(StoredSample::runs).collect();
-    let scores = first_scores(transaction, runs).await?;
+    let scores = scores_of(transaction, runs).await?;
 
-    for (sample, stored) in samples.iter().zip(&stored) {
-        if let Some(rollout) = sampling::count_decision(&mut rollouts, sample)
-            && insert_sample(transaction, sample).await?
+    let mut scored = Vec::new();
+    for (sample, mut stored) in samples.iter().zip(stored) {
+        if let Some(rollout) = sampling::count_decision(rollouts, sample)
+            && let Some(number) = insert_sample(transaction, sample).await?
         {
-            sampling::observe_sample(rollout, stored, &scores, Timestamp::now());
+            sampling::observe_sample(rollout, &mut stored, &scores, Timestamp::now());
+            if !stored.counted.is_empty() {
+                scored.push((number, stored));
+            }
         }
     }
-    save(transaction, router, &rollouts).await
+    save_counted(transaction, &scored).await
 }
 
-/// Returns false if the sample's key has a sample in this phase already.
-async fn insert_sample(transaction: &Transaction, sample: &Sample) -> Result<bool, Fault> {
+async fn save_counted(
+    transaction: &Transaction,
+    samples: &[(i64, StoredSample)],
+) -> Result<(), Fault> {
+    if !samples.is_empty() {
+        let numbers = column(samples, |(number, _)| *number);
+        let counted = column(samples, |(_, sample)| json!(sample.counted).to_string());
+        transaction
+            .query(SAVE_COUNTED, &[&numbers, &counted])
+            .await?;
+    }
+    Ok(())
+}
+
+/// Returns the sample's number, or nothing if its key has a sample in this phase already.
+async fn insert_sample(transaction: &Transaction, sample: &Sample) -> Result<Option<i64>, Fault> {
     let values: &Values<'_> = &[
         &i64::from(sample.rollout),
         &json!(sample.phase).to_string(),
@@ -149,66 +207,101 @@ async fn insert_sample(transaction: &Transaction, sample: &Sample) -> Result<boo
         &json!(sample.observed).to_string(),
     ];
     let inserted = transaction.query(INSERT_SAMPLE, values).await?;
-    Ok(!inserted.is_empty())
+    Ok(inserted.first().map(|row| row.get("number")))
 }
 
-pub(super) async fn add_feedback(
+/// Stores feedback in a transaction of its own, once however often the connection is lost.
+pub(super) async fn give_feedback(
+    database: &Database,
+    router: &NoticeRouter,
+    feedback: &[Feedback],
+) -> Result<Scored, StoreError> {
+    let last_try = Mutex::new(None);
+    database
+        .transact_until_known(|transaction| try_feedback(transaction, router, feedback, &last_try))
+        .await
+}
+
+/// `last_try` has the transaction id and the result of an earlier try that has sent its commit.
+async fn try_feedback(
     transaction: Transaction,
     router: &NoticeRouter,
     feedback: &[Feedback],
+    last_try: &Mutex<Option<(i64, Scored)>>,
 ) -> Result<Scored, Fault> {
-    // The lock comes first, so that a score and its sample cannot miss each other.
-    let is_live = "(course::json ->> 'is_live')::boolean";
-    let mut rollouts = lock(&transaction, is_live, &[]).await?;
+    let in_doubt = *last_try.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((id, scored)) = in_doubt
+        && feedback::was_stored_by(&transaction, id, feedback).await?
+    {
+        transaction.rollback().await?;
+        return Ok(scored);
+    }
 
-    let samples = scored_samples(&transaction, feedback).await?;
-    let runs = samples.values().flat_map(StoredSample::runs).collect();
-    let scores = first_scores(&transaction, runs).await?;
-    insert_feedback(&transaction, feedback).await?;
+    feedback::add(&transaction, feedback).await?;
+    let mut rollouts = lock_for(&transaction, Vec::new(), feedback).await?;
+    let scored = Scored {
+        counted: apply_feedback(&transaction, &mut rollouts, feedback).await?,
+        changed_routing: save(&transaction, router, &rollouts).await?,
+    };
 
-    let now = Timestamp::now();
-    let counted = sampling::apply_feedback(&mut rollouts, &samples, scores, feedback, now);
-    let changed_routing = save(&transaction, router, &rollouts).await?;
+    let id = transaction
+        .query_one("SELECT txid_current()", &[])
+        .await?
+        .get(0);
+    *last_try.lock().unwrap_or_else(PoisonError::into_inner) = Some((id, scored));
     transaction.commit().await?;
-    Ok(Scored {
-        counted,
-        changed_routing,
-    })
+    Ok(scored)
 }
 
-/// Returns the samples of the runs that `feedback` scores, by their numbers.
-async fn scored_samples(
+/// Gives stored feedback to `rollouts`, which the caller has locked. Returns how many of its scores
+/// have reached the guards.
+pub(super) async fn apply_feedback(
     transaction: &Transaction,
+    rollouts: &mut [Rollout],
     feedback: &[Feedback],
-) -> Result<BTreeMap<i64, StoredSample>, Fault> {
+) -> Result<usize, Fault> {
+    if feedback.is_empty() || rollouts.is_empty() {
+        return Ok(0);
+    }
+
     let runs = column(feedback, |given| &given.run.0);
+    let mut samples = read_samples(transaction, SAMPLES_OF_RUNS, &[&runs]).await?;
+    for number in sampling::rollouts_to_recount(rollouts) {
+        samples.extend(read_samples(transaction, SAMPLES_OF_ROLLOUT, &[&i64::from(number)]).await?);
+    }
+    let runs = samples.values().flat_map(StoredSample::runs).collect();
+    let scores = scores_of(transaction, runs).await?;
+
+    let now = Timestamp::now();
+    let applied = sampling::apply_feedback(rollouts, &mut samples, &scores, feedback, now);
+    let mut changed = Vec::new();
+    for number in applied.changed {
+        changed.extend(samples.remove_entry(&number));
+    }
+    save_counted(transaction, &changed).await?;
+    Ok(applied.counted)
+}
+
+/// Returns the samples that a statement gives, by their numbers.
+async fn read_samples(
+    transaction: &Transaction,
+    sql: &str,
+    values: &Values<'_>,
+) -> Result<BTreeMap<i64, StoredSample>, Fault> {
     let mut samples = BTreeMap::new();
-    for row in transaction.query(SAMPLES_OF_RUNS, &[&runs]).await? {
+    for row in transaction.query(sql, values).await? {
         samples.insert(row.get("number"), read_sample(&row)?);
     }
     Ok(samples)
 }
 
-/// Returns the first scores that the decisions of some runs have got so far.
-async fn first_scores(transaction: &Transaction, runs: Vec<&str>) -> Result<FirstScores, Fault> {
-    let mut scores = FirstScores::default();
-    for row in transaction.query(FEEDBACK_OF_RUNS, &[&runs]).await? {
-        scores.add(&read_feedback(&row));
+/// Returns the scores that the decisions of some runs have got so far.
+async fn scores_of(transaction: &Transaction, runs: Vec<&str>) -> Result<DecisionScores, Fault> {
+    let mut scores = DecisionScores::default();
+    for given in feedback::of_runs(transaction, runs).await? {
+        scores.add(&given);
     }
     Ok(scores)
-}
-
-async fn insert_feedback(transaction: &Transaction, feedback: &[Feedback]) -> Result<(), Fault> {
-    let values: &Values<'_> = &[
-        &column(feedback, |given| &given.run.0),
-        &column(feedback, |given| given.step.as_str()),
-        &column(feedback, |given| &given.metric),
-        &column(feedback, |given| given.value),
-        &column(feedback, |given| millis(given.at)),
-        &column(feedback, |given| &given.by),
-    ];
-    transaction.query(INSERT_FEEDBACK, values).await?;
-    Ok(())
 }
 
 /// Locks and returns the rollouts that meet a condition. They are always locked in the order of
@@ -227,7 +320,7 @@ async fn lock(
 
 /// Stores rollouts, new or changed, with a notice of each rollback. Returns whether that has
 /// changed a routing.
-async fn save(
+pub(super) async fn save(
     transaction: &Transaction,
     router: &NoticeRouter,
     rollouts: &[Rollout],
@@ -275,16 +368,6 @@ fn read_sample(row: &Row) -> Result<StoredSample, StoreError> {
         step: row.get("step"),
         shadow_run: row.get("shadow_run"),
         observed: serde_json::from_str(row.get("observed"))?,
+        counted: optional_json(row, "counted")?.unwrap_or_default(),
     })
-}
-
-fn read_feedback(row: &Row) -> Feedback {
-    Feedback {
-        run: RunId(row.get("run")),
-        step: Path::root().step(row.get("step")),
-        metric: row.get("metric"),
-        value: row.get("value"),
-        at: timestamp(row.get("given_at")),
-        by: row.get("given_by"),
-    }
 }

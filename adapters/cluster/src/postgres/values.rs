@@ -3,7 +3,11 @@
 //! A statement is sent together with its parameters, so the server cannot first be asked which
 //! types it expects.
 
+use serde::de::DeserializeOwned;
 use stipule_engine::Timestamp;
+use stipule_engine::store::StoreError;
+use stipule_source::json;
+use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
 /// The parameters of one statement, in order.
@@ -82,6 +86,17 @@ pub(super) fn millis(time: Timestamp) -> i64 {
 /// Returns the time that a column holds.
 pub(super) fn timestamp(millis: i64) -> Timestamp {
     Timestamp(millis.cast_unsigned())
+}
+
+/// Reads a column that holds JSON or null.
+pub(super) fn optional_json<T: DeserializeOwned>(
+    row: &Row,
+    column: &str,
+) -> Result<Option<T>, StoreError> {
+    match row.get::<_, Option<&str>>(column) {
+        Some(text) => Ok(Some(json::parse_trusted(text)?)),
+        None => Ok(None),
+    }
 }
 
 /// Returns one field of each row, as an array for `unnest`.

@@ -33,13 +33,14 @@ impl Writer {
         database: Arc<Database>,
         notifier: Notifier,
         router: Arc<NoticeRouter>,
+        driver_name: String,
     ) -> Self {
         let (jobs, queue) = mpsc::unbounded_channel();
         let committer = Committer {
             database,
             notifier,
             router,
-            leases: Leases::new(),
+            leases: Leases::new(driver_name),
         };
         tokio::spawn(committer.serve(queue));
         Self(jobs)
@@ -179,7 +180,9 @@ impl Committer {
             return Ok(Attempt::Miscounted { stored_commits });
         }
 
-        let consequences = Consequences::apply(&transaction, &self.router, writes, &rows).await?;
+        let driver = &self.leases.name;
+        let consequences =
+            Consequences::apply(&transaction, &self.router, driver, writes, &rows).await?;
         let applied = Applied { rows, consequences };
         match transaction.commit().await {
             Ok(()) => Ok(Attempt::Committed(applied)),

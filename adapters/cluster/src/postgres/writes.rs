@@ -2,7 +2,7 @@
 //! plans no more statements for many runs than for one.
 
 use futures::future::{try_join, try_join_all, try_join3};
-use stipule_engine::store::{Entry, IfBusy, Lease, NewRun, Notifier};
+use stipule_engine::store::{Entry, FollowUpResult, IfBusy, Lease, NewRun, Notifier};
 use stipule_engine::{RunId, Status, Timestamp};
 use tokio_postgres::Row;
 
@@ -10,7 +10,7 @@ use super::fault::Fault;
 use super::leases::Leases;
 use super::transaction::Transaction;
 use super::values::{Values, column, millis};
-use super::{events, locks, pins};
+use super::{events, follow_ups, locks, pins};
 
 const ADMIT: &str = "
     SELECT admitted.*
@@ -53,6 +53,16 @@ pub(super) enum Write {
     Admit(NewRun, Entry),
     Claim(RunId),
     Append(Lease, Entry),
+    Finish(Finish),
+}
+
+/// The end of a follow-up.
+pub(super) struct Finish {
+    /// The follow-up's number.
+    pub(super) number: i64,
+    /// The run whose decision it has followed.
+    pub(super) run: RunId,
+    pub(super) result: FollowUpResult,
 }
 
 /// Returns whether a write has taken effect, given the row of its statement.
@@ -69,7 +79,12 @@ impl Write {
         {
             bytes += events.len();
         }
-        if let Self::Admit(run, _) = self {
+        if let Some(entry) = self.entry() {
+            for work in &entry.follow_ups {
+                bytes += work.payload.len();
+            }
+        }
+        if let Some((run, _)) = self.admission() {
             bytes += queued_events(run).map_or(0, str::len);
             for (_, body) in run.pins.contents() {
                 bytes += body.len();
@@ -82,7 +97,7 @@ impl Write {
     /// runs are locked in the order of their ids.
     pub(super) fn lock_order(&self) -> Option<&str> {
         match self {
-            Self::Admit(..) => None,
+            Self::Admit(..) | Self::Finish(_) => None,
             Self::Claim(_) | Self::Append(..) => Some(&self.run().0),
         }
     }
@@ -92,8 +107,25 @@ impl Write {
         matches!(self, Self::Admit(..)) && row.get::<_, Option<&str>>("holder").is_some()
     }
 
+    /// Returns the new run that the write stores, with its first entry.
+    fn admission(&self) -> Option<(&NewRun, &Entry)> {
+        match self {
+            Self::Admit(run, entry) => Some((run, entry)),
+            Self::Finish(finish) => {
+                let (run, entry) = finish.result.shadow.as_ref()?;
+                Some((run, entry))
+            }
+            Self::Claim(_) | Self::Append(..) => None,
+        }
+    }
+
+    /// Returns the run that is written to.
     pub(super) fn run(&self) -> &RunId {
         match self {
+            Self::Finish(finish) => match &finish.result.shadow {
+                Some((shadow, _)) => &shadow.id,
+                None => &finish.run,
+            },
             Self::Admit(run, _) => &run.id,
             Self::Claim(run) => run,
             Self::Append(lease, _) => &lease.run,
@@ -103,6 +135,7 @@ impl Write {
     pub(super) fn entry(&self) -> Option<&Entry> {
         match self {
             Self::Admit(_, entry) | Self::Append(_, entry) => Some(entry),
+            Self::Finish(_) => self.admission().map(|(_, entry)| entry),
             Self::Claim(_) => None,
         }
     }
@@ -129,14 +162,17 @@ impl Write {
                     leases.release(lease);
                 }
             }
+            // A shadow's run has ended when it is stored.
+            Self::Finish(_) => {}
         }
     }
 
     /// Wakes the subscribers, now that the write has been committed and has taken effect.
     pub(super) fn notify(&self, notifier: &Notifier) {
-        match self.entry() {
-            Some(entry) => notifier.appended(self.run(), entry.status),
-            None => notifier.claimed(self.run()),
+        if let Some(entry) = self.entry() {
+            notifier.appended(self.run(), entry.status);
+        } else if let Self::Claim(run) = self {
+            notifier.claimed(run);
         }
     }
 }
@@ -148,20 +184,22 @@ pub(super) async fn apply(
     writes: &[Write],
     leases: &Leases,
 ) -> Result<Vec<Row>, Fault> {
-    let mut pin_sets = Vec::new();
+    let (finished, shadows) = finish(transaction, writes).await?;
+
     let mut admissions = Vec::new();
     let mut appends = Vec::new();
     let mut claims = Vec::new();
     for write in writes {
         match write {
-            Write::Admit(run, entry) => {
-                pin_sets.push(&*run.pins);
-                admissions.push((run, entry));
-            }
+            Write::Admit(run, entry) => admissions.push((run, entry)),
             Write::Append(lease, entry) => appends.push((lease, entry)),
             Write::Claim(run) => claims.push(claim(transaction, run, leases)),
+            Write::Finish(_) => {}
         }
     }
+    // Shadows come last, since nobody waits for the rows of their admissions.
+    admissions.extend(shadows);
+    let pin_sets = column(&admissions, |(run, _)| &*run.pins);
 
     let admitting = try_join3(
         locks::lock_names(transaction, names_to_lock(writes)),
@@ -179,16 +217,44 @@ pub(super) async fn apply(
     let mut admitted = admitted.into_iter();
     let mut appended = appended.into_iter();
     let mut claimed = claimed.into_iter();
+    let mut finished = finished.into_iter();
     let mut rows = Vec::new();
     for write in writes {
         let row = match write {
             Write::Admit(..) => admitted.next(),
             Write::Append(..) => appended.next(),
             Write::Claim(_) => claimed.next(),
+            Write::Finish(_) => finished.next(),
         };
         rows.push(row.ok_or_else(|| Fault::Refused("a write returned no row".to_owned()))?);
     }
     Ok(rows)
+}
+
+/// Deletes the follow-ups that the writes finish. Returns a row for each, and the shadows of those
+/// that were still there.
+async fn finish<'w>(
+    transaction: &Transaction,
+    writes: &'w [Write],
+) -> Result<(Vec<Row>, Vec<(&'w NewRun, &'w Entry)>), Fault> {
+    let mut finishes = Vec::new();
+    for write in writes {
+        if let Write::Finish(finish) = write {
+            finishes.push(finish);
+        }
+    }
+    let finished = column(&finishes, |finish| (finish.number, &finish.run));
+    let rows = follow_ups::delete_finished(transaction, &finished).await?;
+
+    let mut shadows = Vec::new();
+    for (&finish, row) in finishes.iter().zip(&rows) {
+        if let Some((run, entry)) = &finish.result.shadow
+            && is_applied(row)
+        {
+            shadows.push((run, entry));
+        }
+    }
+    Ok((rows, shadows))
 }
 
 /// Returns the names that the writes must lock.
@@ -228,7 +294,7 @@ async fn prepare_runs(
     let mut changes = Vec::new();
     for write in writes {
         match write {
-            Write::Admit(..) => continue,
+            Write::Admit(..) | Write::Finish(_) => continue,
             Write::Claim(_) => has_claim = true,
             Write::Append(lease, entry) => {
                 if !entry.listening.is_empty()

@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use stipule_contracts::Digest;
 use stipule_contracts::skill::FileContents;
 
-use super::{Admitted, Entry, NewRun, Store, StoreError};
+use super::{Admitted, Entry, Finishing, FollowUpLease, FollowUpResult, NewRun, Store, StoreError};
 use crate::Timestamp;
 
 /// How long the files of a skill are kept before a run or a release is tied to them.
@@ -77,4 +77,21 @@ pub(crate) async fn admit_run(
         }
     }
     store.admit(run, entry).await
+}
+
+/// Finishes a follow-up. The files of a shadow's skills are sent only if the store lacks one.
+pub async fn finish_follow_up(
+    store: &dyn Store,
+    lease: &FollowUpLease,
+    result: FollowUpResult,
+) -> Result<Finishing, StoreError> {
+    if let Some((run, _)) = &result.shadow
+        && !run.pins.files().is_empty()
+    {
+        match store.finish_follow_up(lease, result.clone()).await {
+            Err(StoreError::MissingBlob(_)) => put_files(store, run.pins.files()).await?,
+            outcome => return outcome,
+        }
+    }
+    store.finish_follow_up(lease, result).await
 }

@@ -11,9 +11,9 @@ use crate::{RunId, Timestamp};
 /// The part of a store that operators use.
 #[async_trait]
 pub trait Maintenance: Send + Sync {
-    /// Deletes the runs that had ended by `before`, with their shadows, their feedback, and the
-    /// content and blobs that nothing else uses. Then it erases all deleted text from the
-    /// database's files.
+    /// Deletes the runs that had ended by `before`, with their shadows, their feedback, their
+    /// follow-ups, and the content and blobs that nothing else uses. Then it erases all deleted
+    /// text from the database's files.
     ///
     /// It also erases the data of the events that were sent by `before` and that no remaining run
     /// can get, and the payloads of the firings that had failed. Their ids stay, so that a repeat

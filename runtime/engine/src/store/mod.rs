@@ -1,6 +1,6 @@
 //! The traits that a store implements, and the rules that all stores share.
 //!
-//! A [`Store`] is ten parts, each with one job:
+//! A [`Store`] is these parts, each with one job:
 //!
 //! - [`RunLog`] holds the log and the inbox of every run, and says who may write to it.
 //! - [`EventLog`] holds external events, and knows which runs listen for them.
@@ -8,6 +8,8 @@
 //! - [`Firings`] holds the firings of triggers.
 //! - [`Outbox`] holds notices until they are delivered.
 //! - [`Registry`] holds published skills, rollouts and feedback.
+//! - [`FollowUps`] holds shadows and judges until their results are stored.
+//! - [`DecisionIndex`] has a narrow row for each decision, for reports.
 //! - [`AnswerCache`] holds answers that may be used again.
 //! - [`BlobStore`] holds bytes outside the log.
 //! - [`Maintenance`] deletes runs and checks the store's health.
@@ -18,9 +20,12 @@
 mod blobs;
 mod cache;
 mod changes;
+pub mod decisions;
 mod error;
 mod events;
+mod feedback;
 mod firings;
+mod follow_ups;
 pub mod legacy;
 mod maintenance;
 #[expect(clippy::disallowed_methods, reason = "a store notes when runs end")]
@@ -32,26 +37,34 @@ mod queues;
 mod registry;
 mod run_log;
 pub mod sampling;
+pub mod scores;
 mod tables;
 
 use std::fmt::Display;
 
 use serde::de::DeserializeOwned;
 use stipule_contracts::Digest;
+pub use stipule_rollout::MonitorErrors;
 use stipule_source::json;
 
 pub(crate) use self::blobs::admit_run;
-pub use self::blobs::{BlobStore, NewBlob, put_files};
+pub use self::blobs::{BlobStore, NewBlob, finish_follow_up, put_files};
 pub use self::cache::{AnswerCache, NewAnswer};
 pub use self::changes::{ChangeFeed, Mark, Notifier, Probe, Subscription, Topic};
+use self::decisions::DecisionIndex;
 pub use self::error::StoreError;
 pub use self::events::{
     EVENT_RETENTION, EventLog, EventQuery, KnownEvent, Listener, Listening, Mismatch, Sending,
     StoredEvent, StoredListener, choose_receivers, event_id, replacement_id, subject_digest,
 };
+pub use self::feedback::{Feedback, JudgeCost, MONITOR_PREFIX};
 pub use self::firings::{
     AddedFiring, Firing, FiringOutcome, FiringQuery, FiringState, Firings, NewFiring,
     PRUNED_FIRING, UnfinishedFirings, firing_digest,
+};
+pub use self::follow_ups::{
+    Finishing, FollowUp, FollowUpKind, FollowUpLease, FollowUpLeases, FollowUpRequest,
+    FollowUpResult, FollowUps, StoredFollowUp,
 };
 pub use self::maintenance::{Deletion, Health, Maintenance, Pruned};
 pub use self::memory::MemoryStore;
@@ -62,9 +75,7 @@ pub use self::notices::{
 pub use self::pins::{ANY_SKILL, PinKind, Pins};
 pub use self::query::{Query, RunScope, Summary};
 pub use self::queues::{IfBusy, Queue, QueuePlace, Queues};
-pub use self::registry::{
-    Feedback, NewRelease, Publishing, Registry, Release, RolloutChange, RolloutUpdate,
-};
+pub use self::registry::{NewRelease, Publishing, Registry, Release, RolloutChange, RolloutUpdate};
 pub use self::run_log::{
     Admitted, Entry, InboxMessage, InboxRequest, Lease, MAX_COMMIT_BYTES, NewRun, RunLog,
     WakeColumns,
@@ -73,7 +84,7 @@ pub use self::tables::{MAIN_TABLES, Rows, all_tables};
 use crate::event::{self, Event};
 use crate::{RunId, RunState};
 
-/// A whole store. Any type that has all ten parts is one.
+/// A whole store. Any type that has all the parts is one.
 pub trait Store:
     RunLog
     + EventLog
@@ -81,6 +92,8 @@ pub trait Store:
     + Firings
     + Outbox
     + Registry
+    + FollowUps
+    + DecisionIndex
     + AnswerCache
     + BlobStore
     + Maintenance
@@ -95,6 +108,8 @@ impl<S> Store for S where
         + Firings
         + Outbox
         + Registry
+        + FollowUps
+        + DecisionIndex
         + AnswerCache
         + BlobStore
         + Maintenance

@@ -91,6 +91,9 @@ pub enum NoticeTopic {
         candidate: Version,
         /// The version that gets its traffic.
         stable: Version,
+        /// The model that was rolled back, if one was. The versions may then be the same.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        model: Option<String>,
     },
 }
 
@@ -170,6 +173,7 @@ impl Notice {
                 rollout: rollout.number,
                 candidate: routing.candidate().clone(),
                 stable: routing.stable().clone(),
+                model: routing.models.map(|models| models.candidate.name),
                 skill: routing.skill,
             },
         })

@@ -6,8 +6,8 @@ use serde::Serialize;
 use stipule_contracts::{Digest, SkillId, Version};
 use stipule_rollout::{Rollout, RolloutRouting};
 
-use super::{Pins, StoreError};
-use crate::{Path, RunId, Timestamp};
+use super::{Feedback, MonitorErrors, Pins, StoreError};
+use crate::{RunId, Timestamp};
 
 /// The part of a store that holds releases, rollouts and feedback.
 #[async_trait]
@@ -24,6 +24,9 @@ pub trait Registry: Send + Sync {
     /// Returns the rollout with this number.
     async fn rollout(&self, number: u32) -> Result<Rollout, StoreError>;
 
+    /// Returns all of a skill's rollouts, oldest first.
+    async fn rollouts_of(&self, skill: &SkillId) -> Result<Vec<Rollout>, StoreError>;
+
     /// Changes a skill's rollouts in one transaction, unless `change` refuses.
     async fn update_rollouts(
         &self,
@@ -35,8 +38,12 @@ pub trait Registry: Send + Sync {
     /// guards, by the rules of [`apply_feedback`](super::sampling::apply_feedback).
     async fn give_feedback(&self, feedback: Vec<Feedback>) -> Result<usize, StoreError>;
 
-    /// Returns the feedback on a run's decisions, oldest first.
+    /// Returns the feedback on a run's decisions, oldest first. It includes the scores that have
+    /// been replaced, and the errors of monitors.
     async fn feedback(&self, run: &RunId) -> Result<Vec<Feedback>, StoreError>;
+
+    /// Returns the errors of each monitor on the samples of a rollout, in the order of their names.
+    async fn monitor_errors(&self, rollout: u32) -> Result<Vec<MonitorErrors>, StoreError>;
 }
 
 /// A published version of a skill.
@@ -104,23 +111,4 @@ pub enum RolloutUpdate {
     Applied,
     /// The change has refused for this reason, so nothing was stored.
     Refused(String),
-}
-
-/// A score for one decision, from 0 for bad to 1 for good.
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Feedback {
-    /// The run that made the decision.
-    #[serde(skip)]
-    pub run: RunId,
-    /// The step that made the decision.
-    #[serde(skip)]
-    pub step: Path,
-    /// The name of what is scored.
-    pub metric: String,
-    /// The score.
-    pub value: f64,
-    /// The time at which the score was given.
-    pub at: Timestamp,
-    /// The user who gave the score.
-    pub by: String,
 }

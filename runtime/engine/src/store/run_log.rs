@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use stipule_contracts::Digest;
 use stipule_rollout::Sample;
 
-use super::{IfBusy, Listening, Notice, Pins, Query, Queue, StoreError, Summary};
+use super::decisions::DecisionRow;
+use super::{
+    Feedback, FollowUp, IfBusy, Listening, Notice, Pins, Query, Queue, StoreError, Summary,
+};
 use crate::event::{ExternalEvent, HumanResponse};
 use crate::{Path, RunId, Status, Timestamp};
 
@@ -147,8 +150,15 @@ pub struct Entry {
     pub wake_at: Option<Timestamp>,
     /// Whether any step waits for a person.
     pub is_asking: bool,
+    /// What these events add to the index of decisions.
+    pub decisions: Vec<DecisionRow>,
     /// The decisions under a rollout that these events end.
     pub samples: Vec<Sample>,
+    /// Scores that come with these events, for decisions of this run or of another. Those for a
+    /// run that has been deleted are left out.
+    pub feedback: Vec<Feedback>,
+    /// The work that is to follow the decisions that these events end.
+    pub follow_ups: Vec<FollowUp>,
     /// The stored blobs that the run uses from now on.
     pub blobs: Vec<Digest>,
     /// What changes about the events that the run waits for. An entry that ends a run must stop all
@@ -169,7 +179,10 @@ impl Entry {
             read_up_to: None,
             wake_at: None,
             is_asking: false,
+            decisions: Vec::new(),
             samples: Vec::new(),
+            feedback: Vec::new(),
+            follow_ups: Vec::new(),
             blobs: Vec::new(),
             listening: Listening::default(),
             queue: None,

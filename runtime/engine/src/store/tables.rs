@@ -7,7 +7,7 @@ pub const MAIN_TABLES: [&str; 9] = [
 ];
 
 /// The other tables that a copy carries.
-const OTHER_TABLES: [&str; 13] = [
+const OTHER_TABLES: &[&str] = &[
     "pin_sets",
     "pins",
     "blobs",
@@ -21,11 +21,14 @@ const OTHER_TABLES: [&str; 13] = [
     "firing_blobs",
     "schedules",
     "notices",
+    "follow_ups",
+    "decision_series",
+    "decisions",
 ];
 
 /// Returns the name of every table that both stores have, with the same columns.
 pub fn all_tables() -> impl Iterator<Item = &'static str> {
-    MAIN_TABLES.into_iter().chain(OTHER_TABLES)
+    MAIN_TABLES.into_iter().chain(OTHER_TABLES.iter().copied())
 }
 
 /// Some rows of a table, on their way from one store to another.

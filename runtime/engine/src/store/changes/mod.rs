@@ -43,6 +43,9 @@ pub enum Topic {
     Firings,
     /// A notice becomes due. The subscriber is woken again and again while any is.
     Notices,
+    /// This process stores a follow-up, or one can be adopted. The subscriber is woken again and
+    /// again while any can.
+    FollowUps,
 }
 
 /// One subscriber's interest in a topic.
@@ -167,6 +170,11 @@ impl Notifier {
     /// Reports that some notices have become due.
     pub fn notices_due(&self) {
         self.subscribers.wake_all(Kind::Notices);
+    }
+
+    /// Reports that this process has stored some follow-ups.
+    pub fn follow_ups_stored(&self) {
+        self.subscribers.wake_all(Kind::FollowUps);
     }
 
     /// Starts the watcher for a kind of topic unless it runs. Returns whether it did not run.

@@ -18,6 +18,7 @@ pub(super) enum Kind {
     Registry,
     Firings,
     Notices,
+    FollowUps,
 }
 
 impl Kind {
@@ -29,6 +30,7 @@ impl Kind {
             Topic::Registry => Self::Registry,
             Topic::Firings => Self::Firings,
             Topic::Notices => Self::Notices,
+            Topic::FollowUps => Self::FollowUps,
         }
     }
 }
@@ -41,6 +43,7 @@ pub(super) struct Subscribers {
     registry: Mutex<Group>,
     firings: Mutex<Group>,
     notices: Mutex<Group>,
+    follow_ups: Mutex<Group>,
     /// The runs whose subscribers may have read a state that the watcher has never seen. The
     /// watcher cannot compare with that state, so it wakes them after its next look.
     unconfirmed: Mutex<HashSet<RunId>>,
@@ -160,6 +163,7 @@ impl Subscribers {
             Kind::Registry => &self.registry,
             Kind::Firings => &self.firings,
             Kind::Notices => &self.notices,
+            Kind::FollowUps => &self.follow_ups,
         })
     }
 }

@@ -49,6 +49,9 @@ pub trait Probe: Send + Sync {
     /// Returns whether any notice is due.
     async fn has_due_notices(&self, now: Timestamp) -> Result<bool, StoreError>;
 
+    /// Returns whether any follow-up has no living owner, and is not postponed beyond `now`.
+    async fn has_adoptable_follow_ups(&self, now: Timestamp) -> Result<bool, StoreError>;
+
     /// Returns a mark for the releases and the rollouts' routings.
     async fn registry_mark(&self) -> Result<Mark, StoreError>;
 }
@@ -103,7 +106,9 @@ impl Watcher {
         match self.kind {
             Kind::Run => self.pause_for_runs().await,
             Kind::Inbox => tokio::time::sleep(INBOX_INTERVAL).await,
-            Kind::Due | Kind::Firings | Kind::Notices => tokio::time::sleep(DUE_INTERVAL).await,
+            Kind::Due | Kind::Firings | Kind::Notices | Kind::FollowUps => {
+                tokio::time::sleep(DUE_INTERVAL).await;
+            }
             Kind::Registry => tokio::time::sleep(REGISTRY_INTERVAL).await,
         }
     }
@@ -129,6 +134,7 @@ impl Watcher {
             Kind::Registry => self.look_at_registry(&*probe).await,
             Kind::Firings => self.look_at_firings(&*probe).await,
             Kind::Notices => self.look_at_notices(&*probe).await,
+            Kind::FollowUps => self.look_at_follow_ups(&*probe).await,
         }
     }
 
@@ -192,6 +198,13 @@ impl Watcher {
     async fn look_at_notices(&self, probe: &dyn Probe) -> Result<(), StoreError> {
         if probe.has_due_notices(Timestamp::now()).await? {
             self.subscribers.wake_all(Kind::Notices);
+        }
+        Ok(())
+    }
+
+    async fn look_at_follow_ups(&self, probe: &dyn Probe) -> Result<(), StoreError> {
+        if probe.has_adoptable_follow_ups(Timestamp::now()).await? {
+            self.subscribers.wake_all(Kind::FollowUps);
         }
         Ok(())
     }

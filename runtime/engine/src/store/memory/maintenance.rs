@@ -107,6 +107,8 @@ impl Data {
     fn delete_orphans(&mut self) {
         self.runs_by_key.retain(|_, id| self.runs.contains_key(id));
         self.feedback.retain(|id, _| self.runs.contains_key(id));
+        self.follow_ups
+            .retain(|_, row| self.runs.contains_key(&row.stored.work.run));
         self.notices.retain(|stored| {
             let run = stored.row.notice.run();
             run.is_none_or(|id| self.runs.contains_key(id))

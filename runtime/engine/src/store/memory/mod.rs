@@ -1,7 +1,9 @@
 //! A store that lives in memory, for tests and for runs that need not outlast their process.
 
+mod decisions;
 mod events;
 mod firings;
+mod follow_ups;
 mod maintenance;
 mod notices;
 mod queues;
@@ -15,15 +17,17 @@ use async_trait::async_trait;
 use stipule_contracts::Digest;
 use stipule_rollout::Rollout;
 
+use self::decisions::DecisionRows;
 use self::events::EventRow;
 use self::firings::{FiringRow, ScheduleRow};
+use self::follow_ups::FollowUpRow;
 use self::notices::NoticeRow;
 use self::queues::TurnRow;
 use self::registry::SampleRow;
 use self::runs::RunRow;
 use super::{
-    AnswerCache, BlobStore, ChangeFeed, Feedback, FiringState, Mark, NewAnswer, NewBlob,
-    NoticeRouter, Notifier, Pins, Probe, Release, StoreError, Subscription, Topic,
+    AnswerCache, BlobStore, ChangeFeed, Feedback, FiringState, FollowUpLeases, Mark, NewAnswer,
+    NewBlob, NoticeRouter, Notifier, Pins, Probe, Release, StoreError, Subscription, Topic,
 };
 use crate::{RunId, Status, Timestamp};
 
@@ -35,6 +39,7 @@ pub struct MemoryStore {
     notifier: Notifier,
     router: NoticeRouter,
     driver: DriverId,
+    follow_up_leases: FollowUpLeases,
 }
 
 type DriverId = u64;
@@ -56,6 +61,8 @@ struct Data {
     rollouts: Vec<Rollout>,
     samples: BTreeMap<i64, SampleRow>,
     feedback: HashMap<RunId, Vec<Feedback>>,
+    follow_ups: BTreeMap<i64, FollowUpRow>,
+    decisions: DecisionRows,
     /// The events, oldest first.
     events: Vec<EventRow>,
     /// The runs in each queue, in order of arrival.
@@ -92,6 +99,7 @@ impl MemoryStore {
             notifier,
             router: NoticeRouter::default(),
             driver,
+            follow_up_leases: FollowUpLeases::default(),
         }
     }
 
@@ -236,6 +244,12 @@ impl Probe for Mutex<Data> {
 
     async fn has_due_notices(&self, now: Timestamp) -> Result<bool, StoreError> {
         Ok(lock(self).notices.iter().any(|notice| notice.is_due(now)))
+    }
+
+    async fn has_adoptable_follow_ups(&self, now: Timestamp) -> Result<bool, StoreError> {
+        let data = lock(self);
+        let mut rows = data.follow_ups.values();
+        Ok(rows.any(|row| data.is_adoptable(row, now)))
     }
 
     async fn registry_mark(&self) -> Result<Mark, StoreError> {

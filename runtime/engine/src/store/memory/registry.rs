@@ -8,10 +8,11 @@ use stipule_contracts::{Digest, SkillId};
 use stipule_rollout::{Rollout, RolloutRouting, Sample};
 
 use super::{Data, MemoryStore};
-use crate::store::sampling::{self, FirstScores, StoredSample};
+use crate::store::sampling::{self, StoredSample};
+use crate::store::scores::DecisionScores;
 use crate::store::{
-    Feedback, NewRelease, Notice, Publishing, Registry, Release, RolloutChange, RolloutUpdate,
-    StoreError,
+    Feedback, MonitorErrors, NewRelease, Notice, Publishing, Registry, Release, RolloutChange,
+    RolloutUpdate, StoreError,
 };
 use crate::{RunId, Timestamp};
 
@@ -59,14 +60,17 @@ impl Registry for MemoryStore {
         }
     }
 
+    async fn rollouts_of(&self, skill: &SkillId) -> Result<Vec<Rollout>, StoreError> {
+        Ok(self.data().rollouts_of(skill))
+    }
+
     async fn update_rollouts(
         &self,
         skill: &SkillId,
         change: RolloutChange,
     ) -> Result<RolloutUpdate, StoreError> {
         let mut data = self.data();
-        let mut rollouts = data.rollouts.clone();
-        rollouts.retain(|rollout| rollout.skill == *skill);
+        let mut rollouts = data.rollouts_of(skill);
 
         let Ok(outcome) = catch_unwind(AssertUnwindSafe(|| change(&mut rollouts))) else {
             let message = "a write crashed, and none of its changes were stored".to_owned();
@@ -81,11 +85,35 @@ impl Registry for MemoryStore {
     }
 
     async fn give_feedback(&self, feedback: Vec<Feedback>) -> Result<usize, StoreError> {
-        Ok(self.edit_rollouts(&mut self.data(), |data| data.add_feedback(feedback)))
+        Ok(self.edit_rollouts(&mut self.data(), |data| data.add_evidence(&[], &feedback)))
     }
 
     async fn feedback(&self, run: &RunId) -> Result<Vec<Feedback>, StoreError> {
         Ok(self.data().feedback.get(run).cloned().unwrap_or_default())
+    }
+
+    async fn monitor_errors(&self, rollout: u32) -> Result<Vec<MonitorErrors>, StoreError> {
+        let data = self.data();
+        let mut of_samples = Vec::new();
+        for row in data.samples.values() {
+            if row.sample.rollout == rollout {
+                of_samples.extend(data.feedback_on(&row.sample));
+            }
+        }
+        of_samples.sort_by_key(|given| given.at);
+
+        let mut by_monitor: BTreeMap<&str, MonitorErrors> = BTreeMap::new();
+        for given in of_samples {
+            let Some(error) = &given.error else { continue };
+            let earlier = by_monitor.get(given.metric.as_str());
+            let errors = MonitorErrors {
+                monitor: given.metric.clone(),
+                count: earlier.map_or(0, |errors| errors.count) + 1,
+                last_error: error.clone(),
+            };
+            by_monitor.insert(&given.metric, errors);
+        }
+        Ok(by_monitor.into_values().collect())
     }
 }
 
@@ -114,6 +142,31 @@ impl Data {
         self.rollouts.iter().map(Rollout::routing).collect()
     }
 
+    fn rollouts_of(&self, skill: &SkillId) -> Vec<Rollout> {
+        let mut rollouts = self.rollouts.clone();
+        rollouts.retain(|rollout| rollout.skill == *skill);
+        rollouts
+    }
+
+    pub(super) fn is_key_sampled(&self, sample: &Sample) -> bool {
+        self.samples.values().any(|row| row.has_key_of(sample))
+    }
+
+    /// Returns the feedback on a sample's decisions.
+    fn feedback_on(&self, sample: &StoredSample) -> Vec<&Feedback> {
+        let mut feedback = Vec::new();
+        for run in sample.runs() {
+            feedback.extend(
+                self.feedback
+                    .get(&RunId(run.to_owned()))
+                    .into_iter()
+                    .flatten(),
+            );
+        }
+        feedback.retain(|given| given.step.as_str() == sample.step);
+        feedback
+    }
+
     fn save_rollouts(&mut self, rollouts: Vec<Rollout>) {
         for mut rollout in rollouts {
             if rollout.number == 0 {
@@ -125,17 +178,29 @@ impl Data {
         }
     }
 
-    pub(super) fn add_samples(&mut self, samples: &[Sample]) {
+    /// Stores samples and feedback. Returns how many scores have reached the guards.
+    pub(super) fn add_evidence(&mut self, samples: &[Sample], feedback: &[Feedback]) -> usize {
+        for given in feedback {
+            let of_run = self.feedback.entry(given.run.clone()).or_default();
+            of_run.push(given.clone());
+        }
+        self.index_feedback(feedback);
+
+        self.add_samples(samples);
+        self.apply_feedback(feedback)
+    }
+
+    fn add_samples(&mut self, samples: &[Sample]) {
         for sample in samples {
             let number = self.next_number();
-            let stored = StoredSample::from(sample);
-            let scores = self.first_scores([&stored]);
-            let is_key_sampled = self.samples.values().any(|row| row.has_key_of(sample));
+            let mut stored = StoredSample::from(sample);
+            let scores = self.scores_of([&stored]);
+            let is_key_sampled = self.is_key_sampled(sample);
 
             if let Some(rollout) = sampling::count_decision(&mut self.rollouts, sample)
                 && !is_key_sampled
             {
-                sampling::observe_sample(rollout, &stored, &scores, Timestamp::now());
+                sampling::observe_sample(rollout, &mut stored, &scores, Timestamp::now());
                 let row = SampleRow {
                     key: sample.key.clone(),
                     sample: stored,
@@ -145,7 +210,7 @@ impl Data {
         }
     }
 
-    fn add_feedback(&mut self, feedback: Vec<Feedback>) -> usize {
+    fn apply_feedback(&mut self, feedback: &[Feedback]) -> usize {
         let scored_runs: HashSet<_> = feedback.iter().map(|given| given.run.0.as_str()).collect();
         let mut samples = BTreeMap::new();
         for (&number, row) in &self.samples {
@@ -154,25 +219,23 @@ impl Data {
             }
         }
 
-        let scores = self.first_scores(samples.values());
+        let scores = self.scores_of(samples.values());
         let now = Timestamp::now();
-        let counted =
-            sampling::apply_feedback(&mut self.rollouts, &samples, scores, &feedback, now);
+        let applied =
+            sampling::apply_feedback(&mut self.rollouts, &mut samples, &scores, feedback, now);
 
-        for given in feedback {
-            let of_run = self.feedback.entry(given.run.clone()).or_default();
-            of_run.push(given);
+        for (number, sample) in samples {
+            if let Some(row) = self.samples.get_mut(&number) {
+                row.sample = sample;
+            }
         }
-        counted
+        applied.counted
     }
 
-    fn first_scores<'s>(&self, samples: impl IntoIterator<Item = &'s StoredSample>) -> FirstScores {
-        let mut scores = FirstScores::default();
-        for run in samples.into_iter().flat_map(StoredSample::runs) {
-            let Some(feedback) = self.feedback.get(&RunId(run.to_owned())) else {
-                continue;
-            };
-            for given in feedback {
+    fn scores_of<'s>(&self, samples: impl IntoIterator<Item = &'s StoredSample>) -> DecisionScores {
+        let mut scores = DecisionScores::default();
+        for sample in samples {
+            for given in self.feedback_on(sample) {
                 scores.add(given);
             }
         }

@@ -14,7 +14,7 @@ use crate::store::{
 use crate::{Path, RunId, Status, Timestamp};
 
 pub(super) struct RunRow {
-    number: i64,
+    pub(super) number: i64,
     pub(super) header: NewRun,
     /// The stored status, which stays `running` when the driver dies.
     pub(super) status: Status,
@@ -38,44 +38,8 @@ pub(super) struct RunRow {
 
 #[async_trait]
 impl RunLog for MemoryStore {
-    async fn admit(&self, run: NewRun, mut entry: Entry) -> Result<Admitted, StoreError> {
-        let events_after = entry.listening.events_after;
-        let mut data = self.data();
-        if let Some(key) = &run.key
-            && let Some(known) = data.runs_by_key.get(key)
-        {
-            return Ok(Admitted::Known(known.clone()));
-        }
-        if data.runs.contains_key(&run.id) {
-            let message = format!("run {} is in the store already", run.id);
-            return Err(StoreError::Unavailable(message));
-        }
-        if let Some(queue) = &entry.queue
-            && let Some(holder) = data.holder_if_busy(queue)
-        {
-            entry = run.queued_entry(&entry, holder)?;
-        }
-        data.check_blobs(run.pins.blobs())?;
-        data.check_entry(&entry)?;
-
-        let lease = Lease {
-            run: run.id.clone(),
-            epoch: 1,
-        };
-        let is_queued = entry.status == Status::Queued;
-        let is_fork = run.parent.is_some();
-        let is_late = events_after.is_some_and(|number| data.has_events_after(number));
-        data.insert_run(run, entry.clock(), events_after, self.driver);
-        if let Some(queue) = &entry.queue {
-            data.join_queue(&lease.run, queue, is_queued || is_fork || is_late)?;
-            data.try_take_turn(&lease.run, queue);
-        }
-
-        self.commit(&mut data, &lease.run, entry)?;
-        if is_queued {
-            return Ok(Admitted::Queued(lease.run));
-        }
-        Ok(Admitted::New(lease))
+    async fn admit(&self, run: NewRun, entry: Entry) -> Result<Admitted, StoreError> {
+        self.admit_locked(&mut self.data(), run, entry)
     }
 
     async fn claim(&self, run: &RunId) -> Result<Option<Lease>, StoreError> {
@@ -151,17 +115,69 @@ impl RunLog for MemoryStore {
 }
 
 impl MemoryStore {
+    /// Admits a run, for a caller that holds the lock on the data.
+    pub(super) fn admit_locked(
+        &self,
+        data: &mut Data,
+        run: NewRun,
+        mut entry: Entry,
+    ) -> Result<Admitted, StoreError> {
+        let events_after = entry.listening.events_after;
+        if let Some(key) = &run.key
+            && let Some(known) = data.runs_by_key.get(key)
+        {
+            return Ok(Admitted::Known(known.clone()));
+        }
+        if data.runs.contains_key(&run.id) {
+            let message = format!("run {} is in the store already", run.id);
+            return Err(StoreError::Unavailable(message));
+        }
+        if let Some(queue) = &entry.queue
+            && let Some(holder) = data.holder_if_busy(queue)
+        {
+            entry = run.queued_entry(&entry, holder)?;
+        }
+        data.check_blobs(run.pins.blobs())?;
+        data.check_entry(&entry)?;
+
+        let lease = Lease {
+            run: run.id.clone(),
+            epoch: 1,
+        };
+        let is_queued = entry.status == Status::Queued;
+        let is_fork = run.parent.is_some();
+        let is_late = events_after.is_some_and(|number| data.has_events_after(number));
+        data.insert_run(run, entry.clock(), events_after, self.driver);
+        if let Some(queue) = &entry.queue {
+            data.join_queue(&lease.run, queue, is_queued || is_fork || is_late)?;
+            data.try_take_turn(&lease.run, queue);
+        }
+
+        self.commit(data, &lease.run, entry)?;
+        if is_queued {
+            return Ok(Admitted::Queued(lease.run));
+        }
+        Ok(Admitted::New(lease))
+    }
+
     /// Applies an entry that has been checked, and returns the unread messages.
     fn commit(
         &self,
         data: &mut Data,
         run: &RunId,
-        entry: Entry,
+        mut entry: Entry,
     ) -> Result<Vec<InboxMessage>, StoreError> {
         data.end_holds(&entry.blobs);
-        if !entry.samples.is_empty() {
-            self.edit_rollouts(data, |data| data.add_samples(&entry.samples));
+        data.index_decisions(&entry.decisions);
+        entry
+            .feedback
+            .retain(|given| data.runs.contains_key(&given.run));
+        if !entry.samples.is_empty() || !entry.feedback.is_empty() {
+            self.edit_rollouts(data, |data| {
+                data.add_evidence(&entry.samples, &entry.feedback)
+            });
         }
+        self.add_follow_ups(data, std::mem::take(&mut entry.follow_ups));
 
         data.change_listeners(run, &entry.listening)?;
         self.add_notices(data, &entry.notices);
