@@ -77,10 +77,11 @@ impl Rollout {
     }
 
     fn explain_assignment(&self, stage: Option<Stage>, side: Side) -> String {
-        let candidate = self.candidate();
+        let candidate = self.label(Side::Candidate);
         match stage {
             Some(Stage::Shadow) => {
-                format!("{candidate} was in shadow, so {} answered", self.stable())
+                let stable = self.label(Side::Stable);
+                format!("{candidate} was in shadow, so {stable} answered")
             }
             Some(stage @ Stage::Canary(_)) => {
                 let relation = match side {

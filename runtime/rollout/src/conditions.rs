@@ -12,7 +12,7 @@ use crate::{RolloutRouting, RolloutState};
 pub struct Conditions {
     /// The state that the skill's latest rollout must be in.
     pub expect: Option<RolloutState>,
-    /// Whether a version that has been rolled back may get traffic again.
+    /// Whether a candidate that has been rolled back may get traffic again.
     pub force: bool,
 }
 
@@ -29,13 +29,11 @@ impl Conditions {
 
         let found = match latest {
             Some(routing) if routing.state == expected => return Ok(()),
-            Some(routing) => {
-                let candidate = routing.candidate();
-                format!(
-                    "the rollout of `{skill}@{candidate}` is `{}`",
-                    routing.state
-                )
-            }
+            Some(routing) => format!(
+                "the rollout of `{}` is `{}`",
+                routing.title(),
+                routing.state
+            ),
             None => format!("`{skill}` has had no rollout"),
         };
         Err(format!(

@@ -21,6 +21,19 @@
 //! supermartingale that starts at 1. By Ville's inequality, the probability that it ever reaches
 //! `1 / α` is at most `α`.
 //!
+//! # Late scores and corrections
+//!
+//! Scores are bet on in the order of their arrival. The test needs only that neither that order nor
+//! the choice of what is scored depends on a sample's side.
+//!
+//! A correction settles the sample's bet again on its original [`Terms`]. The wealth is then the one
+//! that the corrected score would have given in the first place, and the bound holds for it. But
+//! each correction is also another look at a sample, which Ville's inequality does not cover: someone
+//! who scored everything afresh again and again would be running many tests. So the wealth is
+//! divided by `(1 + r)²`, where `r` is the number of corrections for each sample. For whole rounds of
+//! rescoring, that is a union bound whose terms have a finite sum. For the states between them, the
+//! simulation checks the rate of false alarms.
+//!
 //! # The interval
 //!
 //! The interval is an empirical Bernstein confidence sequence, by Fan's inequality. Each `d` has a
@@ -33,30 +46,20 @@
 use serde::{Deserialize, Serialize};
 
 use crate::side::BySide;
+use crate::wealth::{BET_COUNT, BET_FRACTIONS, Wealth, period_after};
 use crate::{Observed, Side};
 
 /// The non-inferiority margin: a guard passes once the candidate is shown to be at most this much
 /// worse.
 pub(crate) const MARGIN: f64 = 0.05;
 
-/// The fractions `λ` of a wealth that are bet on each sample. Large ones find large effects soon,
-/// and small ones find small effects.
-const BET_FRACTIONS: [f64; 6] = [0.9, 0.5, 0.25, 0.12, 0.05, 0.015];
-/// The number `K` of bets, among which the initial wealth is split evenly.
-const BET_COUNT: f64 = BET_FRACTIONS.len() as f64;
-/// A wealth is capped so that it stays finite, which JSON requires.
-const MAX_WEALTH: f64 = 1e100;
-
-/// The part of the initial wealth that is held back, and paid in gradually. With it, a candidate
-/// that goes bad late is not shielded by all the bets that were lost while it was good.
-const RESERVE: f64 = 0.25;
-/// Half of the reserve has been paid in after this many samples of the candidate.
-const RESERVE_HALF_LIFE: f64 = 200.0;
-
 /// The baseline is a moving average over about this many samples.
 const BASELINE_WINDOW: f64 = 200.0;
 /// The probability `α` that a given end of the interval is ever wrong.
 const INTERVAL_ALPHA: f64 = 0.01;
+
+/// The candidate counts as absent once chance would leave it out for so long only this seldom.
+const ABSENCE_PROBABILITY: f64 = 0.001;
 
 /// A forecast first tries this multiple of the samples so far, and then grows it step by step.
 const FIRST_FORECAST_MULTIPLE: f64 = 0.01;
@@ -79,8 +82,8 @@ pub(crate) struct Evidence {
     /// the variance.
     #[serde(rename = "expected")]
     baseline: f64,
-    /// The wealth of each bet fraction.
-    wealth: [f64; BET_FRACTIONS.len()],
+    /// What the bets are worth.
+    wealth: Wealth,
     /// `Σ s`
     #[serde(rename = "scales")]
     scale_sum: f64,
@@ -90,6 +93,22 @@ pub(crate) struct Evidence {
     /// `Σ (s·d)²`
     #[serde(rename = "squares")]
     square_sum: f64,
+    /// The number of times that a sample has been corrected.
+    #[serde(default)]
+    corrections: u64,
+    /// The logarithm of the probability that the samples since the candidate's latest one would all
+    /// be of the stable side.
+    #[serde(default)]
+    log_absence: f64,
+}
+
+/// The terms on which one sample's bet was made, which a correction keeps.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    /// The baseline `b` at the time.
+    baseline: f64,
+    /// The period, which says what had been staked by then.
+    period: u64,
 }
 
 /// Bounds on the candidate's mean harm minus the stable version's.
@@ -109,112 +128,164 @@ struct Difference {
     max_loss: f64,
 }
 
-impl Default for Evidence {
-    fn default() -> Self {
+impl Difference {
+    /// Returns what a sample says, unless every key was on one side.
+    fn of(harms: Observed<f64>, baseline: f64) -> Option<Self> {
+        match harms {
+            Observed::Paired { stable, candidate } => Some(Self {
+                value: candidate - stable,
+                scale: 1.0,
+                max_loss: 1.0,
+            }),
+            Observed::Single { share, .. } if share >= 1.0 => None,
+            Observed::Single { side, share, value } => {
+                let sign = match side {
+                    Side::Stable => -1.0,
+                    Side::Candidate => 1.0,
+                };
+                // It is lowest if the candidate does no harm, or the stable side does most.
+                let max_loss = f64::max(baseline / share, (1.0 - baseline) / (1.0 - share));
+                Some(Self {
+                    value: sign * (value - baseline) / side.probability(share),
+                    scale: share.min(1.0 - share),
+                    max_loss,
+                })
+            }
+        }
+    }
+
+    /// Returns what a bet that the difference is positive wins for each unit at risk.
+    fn payoff(&self) -> f64 {
+        self.value / self.max_loss
+    }
+
+    /// Returns `s·d`.
+    fn scaled(&self) -> f64 {
+        self.scale * self.value
+    }
+}
+
+impl Evidence {
+    /// Returns empty evidence for measurements, which never change.
+    pub(crate) fn measured() -> Self {
+        Self::new(Wealth::pooled())
+    }
+
+    /// Returns empty evidence for scores, which can be corrected.
+    pub(crate) fn correctable() -> Self {
+        Self::new(Wealth::in_accounts())
+    }
+
+    fn new(wealth: Wealth) -> Self {
         Self {
             counts: BySide::default(),
             weight_sums: BySide::default(),
             harm_sums: BySide::default(),
             baseline: 0.5,
-            wealth: [(1.0 - RESERVE) / BET_COUNT; BET_FRACTIONS.len()],
+            wealth,
             scale_sum: 0.0,
             difference_sum: 0.0,
             square_sum: 0.0,
+            corrections: 0,
+            log_absence: 0.0,
         }
     }
-}
 
-impl Evidence {
-    /// Adds one sample, whose values are harms from 0 to 1.
-    pub(crate) fn add(&mut self, harms: Observed<f64>) {
-        match harms {
-            Observed::Paired { stable, candidate } => self.add_pair(stable, candidate),
-            // With every key on one side, there is nothing to compare.
-            Observed::Single { share, .. } if share >= 1.0 => return,
-            Observed::Single { side, share, value } => self.add_single(side, share, value),
+    pub(crate) fn is_correctable(&self) -> bool {
+        self.wealth.is_correctable()
+    }
+
+    /// Adds one sample, whose values are harms from 0 to 1, and returns the terms of its bet.
+    pub(crate) fn add(&mut self, harms: Observed<f64>) -> Terms {
+        let terms = Terms {
+            baseline: self.baseline,
+            period: period_after(self.counts.candidate),
+        };
+        if let Some(difference) = Difference::of(harms, terms.baseline) {
+            self.wealth.bet(difference.payoff());
+            self.scale_sum += difference.scale;
+            self.difference_sum += difference.scaled();
+            self.square_sum += difference.scaled().powi(2);
+            self.describe(harms);
+        }
+        terms
+    }
+
+    /// Adds the harms of one measurement, and bets on it unless the candidate is absent.
+    ///
+    /// The candidate has no measurements while its provider is down, and no costs if its model has
+    /// no price. The stable side would then be compared only with its own past, and each of its
+    /// improvements would count against the candidate. The rule reads only earlier samples, so it
+    /// favors neither side.
+    pub(crate) fn add_measurement(&mut self, harms: Observed<f64>) {
+        if self.log_absence > ABSENCE_PROBABILITY.ln() {
+            self.add(harms);
+        } else if harms.share() < 1.0 {
+            self.describe(harms);
         }
 
         if harms.includes(Side::Candidate) {
-            self.pay_in_reserve();
+            self.log_absence = 0.0;
+        } else if harms.share() < 1.0 {
+            self.log_absence += (1.0 - harms.share()).ln();
         }
     }
 
-    fn add_pair(&mut self, stable_harm: f64, candidate_harm: f64) {
-        self.add_to_mean(Side::Stable, 1.0, stable_harm);
-        self.add_to_mean(Side::Candidate, 1.0, candidate_harm);
-        self.add_difference(Difference {
-            value: candidate_harm - stable_harm,
-            scale: 1.0,
-            max_loss: 1.0,
-        });
-    }
-
-    fn add_single(&mut self, side: Side, share: f64, harm: f64) {
-        let probability = BySide {
-            stable: 1.0 - share,
-            candidate: share,
-        };
-        let scale = probability.candidate.min(probability.stable);
-        self.add_to_mean(side, scale / probability[side], harm);
-
-        let baseline = self.baseline.clamp(0.001, 0.999);
-        let sign = match side {
-            Side::Stable => -1.0,
-            Side::Candidate => 1.0,
-        };
-        // The difference is lowest if the candidate does no harm, or the stable version does most.
-        let max_loss = f64::max(
-            baseline / probability.candidate,
-            (1.0 - baseline) / probability.stable,
-        );
-        self.add_difference(Difference {
-            value: sign * (harm - baseline) / probability[side],
-            scale,
-            max_loss,
-        });
+    /// Takes a sample into all that is no bet: the means, the baseline and the reserve.
+    fn describe(&mut self, harms: Observed<f64>) {
+        for side in Side::ALL {
+            if let Some(harm) = harms.get(side) {
+                self.counts[side] += 1;
+                self.weight_sums[side] += harms.weight(side);
+                self.harm_sums[side] += harms.weight(side) * harm;
+            }
+        }
 
         // The baseline moves only now, since it must not depend on the sample that it is used for.
-        let window = (self.total_count() + 1.0).min(BASELINE_WINDOW);
-        self.baseline += (harm - self.baseline) / window;
-    }
-
-    fn add_to_mean(&mut self, side: Side, weight: f64, harm: f64) {
-        self.counts[side] += 1;
-        self.weight_sums[side] += weight;
-        self.harm_sums[side] += weight * harm;
-    }
-
-    /// Settles the bets that the difference is positive, and updates the sums of the interval.
-    fn add_difference(&mut self, difference: Difference) {
-        for (wealth, fraction) in self.wealth.iter_mut().zip(BET_FRACTIONS) {
-            let growth = 1.0 + fraction * difference.value / difference.max_loss;
-            *wealth = (*wealth * growth).min(MAX_WEALTH);
+        if let Observed::Single { value: harm, .. } = harms {
+            let window = (self.total_count() + 1.0).min(BASELINE_WINDOW);
+            self.baseline += (harm - self.baseline) / window;
         }
-
-        let scaled = difference.scale * difference.value;
-        self.scale_sum += difference.scale;
-        self.difference_sum += scaled;
-        self.square_sum += scaled.powi(2);
-    }
-
-    /// Moves the part of the reserve that the candidate's latest sample releases into the wealth.
-    fn pay_in_reserve(&mut self) {
-        let count = self.counts.candidate;
-        let released = reserve_after(count - 1) - reserve_after(count);
-        for wealth in &mut self.wealth {
-            *wealth += released / BET_COUNT;
+        if harms.includes(Side::Candidate) {
+            self.wealth.stake_reserve(self.counts.candidate);
         }
     }
 
-    /// Returns the total wealth, which is an e-value against "the candidate is no worse".
+    /// Replaces the harms of a sample that was added on these terms.
+    pub(crate) fn correct(&mut self, terms: Terms, old: Observed<f64>, new: Observed<f64>) {
+        let Some(before) = Difference::of(old, terms.baseline) else {
+            return;
+        };
+        let Some(after) = Difference::of(new, terms.baseline) else {
+            return;
+        };
+
+        self.corrections += 1;
+        self.wealth
+            .correct(terms.period, before.payoff(), after.payoff());
+        self.difference_sum += after.scaled() - before.scaled();
+        self.square_sum += after.scaled().powi(2) - before.scaled().powi(2);
+
+        for side in Side::ALL {
+            if let Some(old_harm) = old.get(side)
+                && let Some(new_harm) = new.get(side)
+            {
+                self.harm_sums[side] += new.weight(side) * (new_harm - old_harm);
+            }
+        }
+    }
+
+    /// Returns the e-value against "the candidate is no worse".
     pub(crate) fn e_value(&self) -> f64 {
-        self.wealth.iter().sum()
+        let rounds = self.corrections as f64 / self.total_count().max(1.0);
+        self.wealth.total() / (1.0 + rounds).powi(2)
     }
 
     /// Returns a side's weighted mean harm, if it has any sample.
     pub(crate) fn mean_harm(&self, side: Side) -> Option<f64> {
         if self.weight_sums[side] > 0.0 {
-            Some(self.harm_sums[side] / self.weight_sums[side])
+            // Corrections leave rounding errors in the sum.
+            Some((self.harm_sums[side] / self.weight_sums[side]).clamp(0.0, 1.0))
         } else {
             None
         }
@@ -274,11 +345,6 @@ impl Evidence {
     fn total_count(&self) -> f64 {
         (self.counts.stable + self.counts.candidate) as f64
     }
-}
-
-/// Returns what is left of the reserve after some samples of the candidate.
-fn reserve_after(samples: u64) -> f64 {
-    RESERVE / (1.0 + samples as f64 / RESERVE_HALF_LIFE)
 }
 
 /// Computes the interval that the module's documentation gives.

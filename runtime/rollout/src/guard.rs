@@ -72,10 +72,15 @@ pub(crate) struct Guard {
 
 impl Guard {
     fn new(name: &str, alpha: f64) -> Self {
+        let evidence = if GuardKind::from_name(name) == GuardKind::Metric {
+            Evidence::correctable()
+        } else {
+            Evidence::measured()
+        };
         Self {
             name: name.to_owned(),
             alpha,
-            evidence: Evidence::default(),
+            evidence,
         }
     }
 
@@ -85,7 +90,8 @@ impl Guard {
 
     /// Returns whether the candidate is shown to be worse: the e-value has reached `1 / alpha`.
     pub(crate) fn is_alarmed(&self) -> bool {
-        self.evidence.e_value() * self.alpha >= 1.0
+        let has_candidate = self.evidence.counts.candidate > 0;
+        has_candidate && self.evidence.e_value() * self.alpha >= 1.0
     }
 
     /// Returns whether the candidate is shown to be no more than the margin worse.
@@ -166,7 +172,7 @@ impl PhaseGuards {
         for guard in &mut self.guards {
             let kind = guard.kind();
             if let Some(harms) = observed.try_map(|_, measure| thresholds.harm(kind, measure)) {
-                guard.evidence.add(harms);
+                guard.evidence.add_measurement(harms);
             }
         }
 
@@ -175,17 +181,6 @@ impl PhaseGuards {
                 self.stable_costs.push(cost);
             }
             self.stable_seconds.push(stable.seconds);
-        }
-    }
-
-    /// Adds scores, from 0 for bad to 1 for good, to a metric's guard if it has one.
-    pub(crate) fn score(&mut self, metric: &str, scores: Observed<f64>) {
-        let is_for_metric =
-            |guard: &&mut Guard| guard.kind() == GuardKind::Metric && guard.name == metric;
-        if let Some(guard) = self.guards.iter_mut().find(is_for_metric)
-            && let Some(harms) = scores.try_map(|_, score| Some(1.0 - score))
-        {
-            guard.evidence.add(harms);
         }
     }
 

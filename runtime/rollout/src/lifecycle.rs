@@ -4,9 +4,11 @@ use serde::{Deserialize, Serialize};
 use stipule_contracts::{SkillId, Version};
 
 use crate::guard::PhaseGuards;
+use crate::spending::Spending;
 use crate::status::describe_alarm;
 use crate::{
-    Measurement, Observed, Phase, RolloutConfig, RolloutRouting, RolloutState, Side, Stage,
+    Measurement, ModelChange, Observed, Phase, RolloutConfig, RolloutRouting, RolloutState, Side,
+    Stage,
 };
 
 /// The author of the changes that a rollout makes by itself.
@@ -18,8 +20,10 @@ const RESUMED: &str = "resumed";
 const PROMOTED: &str = "promoted";
 const ENDED_HOLDBACK: &str = "ended the holdback";
 const ROLLED_BACK: &str = "rolled back";
+const SUPERSEDED: &str = "superseded";
 
-/// The rollout of one version of a skill, with all that its guards have seen.
+/// The rollout of a version of a skill, of a model for it, or of both, with all that its guards
+/// have seen.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rollout {
     /// The rollout's number, which the store assigns and keeps beside the JSON.
@@ -29,6 +33,9 @@ pub struct Rollout {
     pub skill: SkillId,
     /// The stored pair of versions. Read it with [`Self::stable`] and [`Self::candidate`].
     pub versions: [Version; 2],
+    /// The models of the two sides, if a model is rolled out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub models: Option<ModelChange>,
     /// The settings that the rollout was started with.
     #[serde(rename = "terms")]
     pub config: RolloutConfig,
@@ -45,6 +52,9 @@ pub struct Rollout {
     pub(crate) samples_in_stage: u64,
     /// The guards of each phase that has begun, oldest first.
     pub(crate) phases: Vec<PhaseGuards>,
+    /// What the samples have cost, and how long they have taken.
+    #[serde(default)]
+    pub(crate) spending: Spending,
 }
 
 /// What a person can ask a rollout to do.
@@ -75,7 +85,7 @@ pub struct HistoryEntry {
 
 impl Rollout {
     /// Starts a rollout in its first stage. `versions` has the stable version first. `start` says
-    /// who has started it, and on what evidence.
+    /// who has started it, and on what evidence. To roll out a model, set [`Self::models`] next.
     pub fn new(
         skill: SkillId,
         versions: [Version; 2],
@@ -88,6 +98,7 @@ impl Rollout {
             number: 0,
             skill,
             versions,
+            models: None,
             config,
             state: RolloutState::Active,
             stage: None,
@@ -95,6 +106,7 @@ impl Rollout {
             salt,
             samples_in_stage: 0,
             phases: Vec::new(),
+            spending: Spending::default(),
         };
         rollout.enter(first_stage);
         rollout
@@ -116,9 +128,15 @@ impl Rollout {
             number: self.number,
             skill: self.skill.clone(),
             versions: self.versions.clone(),
+            models: self.models.clone(),
             state: self.state,
             is_live: self.stage.is_some(),
         }
+    }
+
+    /// Names a side in a sentence, by its version, its model or both.
+    pub fn label(&self, side: Side) -> String {
+        self.routing().label(side)
     }
 
     /// Adds a decision to the tally of its phase, whether or not it is also a sample.
@@ -136,17 +154,9 @@ impl Rollout {
         if let Some(guards) = self.guards_of(phase) {
             guards.observe(observed);
         }
+        self.spending.add(observed);
         if self.counts_toward_stage(phase, observed) {
             self.samples_in_stage += 1;
-        }
-        self.review(now);
-    }
-
-    /// Adds a sample's scores, from 0 for bad to 1 for good, to the guard of a metric. That may
-    /// advance the rollout or roll it back.
-    pub fn score(&mut self, phase: Phase, metric: &str, scores: Observed<f64>, now: u64) {
-        if let Some(guards) = self.guards_of(phase) {
-            guards.score(metric, scores);
         }
         self.review(now);
     }
@@ -162,6 +172,7 @@ impl Rollout {
     ) -> Result<(), String> {
         use RolloutCommand::{Pause, Promote, Resume, RollBack};
 
+        let candidate = self.label(Side::Candidate);
         let change = match (command, self.state) {
             (Pause, RolloutState::Active) => {
                 self.state = RolloutState::Paused;
@@ -190,16 +201,29 @@ impl Rollout {
             | (RollBack, RolloutState::RolledBack) => return Ok(()),
 
             (Pause | Resume, RolloutState::Promoted) => {
-                return Err(format!("{} has already been promoted", self.candidate()));
+                return Err(format!("{candidate} has already been promoted"));
             }
             (Pause | Resume | Promote, RolloutState::RolledBack) => {
-                return Err(format!("{} has been rolled back", self.candidate()));
+                return Err(format!("{candidate} has been rolled back"));
             }
         };
 
         self.record(by, change, reason, now);
         self.review(now);
         Ok(())
+    }
+
+    /// Records that `stipule.yaml` has replaced the promoted model, and ends any holdback. It does
+    /// nothing unless this rollout's model was promoted and still holds.
+    pub fn supersede_model(&mut self, reason: &str, now: u64) {
+        if self.state == RolloutState::Promoted
+            && let Some(models) = &mut self.models
+            && !models.is_superseded
+        {
+            models.is_superseded = true;
+            self.stage = None;
+            self.record(SYSTEM_USER, SUPERSEDED, reason, now);
+        }
     }
 
     /// Returns the configured stage after the current one, if there is one.
@@ -220,7 +244,7 @@ impl Rollout {
             && !is_before_a_canary
     }
 
-    fn guards_of(&mut self, phase: Phase) -> Option<&mut PhaseGuards> {
+    pub(crate) fn guards_of(&mut self, phase: Phase) -> Option<&mut PhaseGuards> {
         self.phases.iter_mut().find(|guards| guards.phase == phase)
     }
 
@@ -241,7 +265,7 @@ impl Rollout {
     }
 
     /// Rolls back on an alarm, or else advances if the current stage is complete.
-    fn review(&mut self, now: u64) {
+    pub(crate) fn review(&mut self, now: u64) {
         if self.stage.is_none() {
             return;
         }

@@ -11,7 +11,7 @@ pub struct Measurement {
     /// Whether the decision failed.
     pub has_failed: bool,
     /// Whether it failed because the provider could not be used.
-    #[serde(skip)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_outage: bool,
     /// What it cost, if the model's price is known.
     pub cost_usd: Option<f64>,
@@ -58,6 +58,32 @@ impl<T: Copy> Observed<T> {
         Some(converted)
     }
 
+    /// Converts each value.
+    pub(crate) fn map<U>(self, convert: impl Fn(T) -> U) -> Observed<U> {
+        match self {
+            Self::Single { side, share, value } => Observed::Single {
+                side,
+                share,
+                value: convert(value),
+            },
+            Self::Paired { stable, candidate } => Observed::Paired {
+                stable: convert(stable),
+                candidate: convert(candidate),
+            },
+        }
+    }
+
+    /// Returns the weight of a side's value in that side's mean. The weights make each period count
+    /// alike on both sides, whatever the share was. With every key on one side, there is nothing to
+    /// compare, and the weight is 0.
+    pub(crate) fn weight(self, side: Side) -> f64 {
+        match self {
+            Self::Paired { .. } => 1.0,
+            Self::Single { share, .. } if share >= 1.0 => 0.0,
+            Self::Single { share, .. } => share.min(1.0 - share) / side.probability(share),
+        }
+    }
+
     /// Returns the value for one side, if that side was observed.
     pub(crate) fn get(self, wanted: Side) -> Option<T> {
         match self {
@@ -86,7 +112,7 @@ impl<T: Copy> Observed<T> {
 
 /// A decision that was made under a rollout. Only a key's first in a phase reaches the guards,
 /// because they need independent samples.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sample {
     /// The rollout's number.
     pub rollout: u32,

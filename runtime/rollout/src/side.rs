@@ -1,22 +1,30 @@
-//! The two versions that a rollout compares, and pairs of values with one for each.
+//! The two sides that a rollout compares, and pairs of values with one for each.
 
 use std::ops::{Index, IndexMut};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// One of the two versions of a rollout. A promotion does not change which is which.
+/// One of the two sides of a rollout. A promotion does not change which is which.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Side {
-    /// The version that was stable when the rollout began.
+    /// The version and model that were stable when the rollout began.
     Stable,
-    /// The version that is being rolled out.
+    /// The version, the model or both that are being rolled out.
     Candidate,
 }
 
 impl Side {
     /// Both sides, in the order of a stored pair.
     pub(crate) const ALL: [Self; 2] = [Self::Stable, Self::Candidate];
+
+    /// Returns the probability that a key gets this side while the candidate has `share` of them.
+    pub(crate) fn probability(self, share: f64) -> f64 {
+        match self {
+            Self::Stable => 1.0 - share,
+            Self::Candidate => share,
+        }
+    }
 
     /// Returns this side's position in a stored pair.
     pub(crate) fn index(self) -> usize {

@@ -5,95 +5,33 @@
 //!
 //! For each sample, a store calls [`count_decision`]. If that returns a rollout and the sample is
 //! the first with its key in its phase, the store keeps the sample and calls [`observe_sample`].
+//! For each batch of feedback, it calls [`apply_feedback`].
+//!
+//! A sample remembers what the guards have counted for it. So a correction reads only its own
+//! sample, and takes the same time however many others there are.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashSet};
 
-use stipule_rollout::{Measurement, Observed, Phase, Rollout, Sample, Side};
+pub use stipule_rollout::StoredSample;
+use stipule_rollout::{Rollout, Sample, Scores};
 
 use super::Feedback;
+use super::scores::{DecisionScores, latest};
 use crate::Timestamp;
 
-/// What the rules need of a sample that a store has kept.
-#[derive(Clone, Debug)]
-pub struct StoredSample {
-    /// The number of the sample's rollout.
-    pub rollout: u32,
-    /// The phase in which the decision was made.
-    pub phase: Phase,
-    /// The run that made the decision.
-    pub run: String,
-    /// The step that made the decision.
-    pub step: String,
-    /// The run that holds the candidate's decision, if the sample is a pair.
-    pub shadow_run: Option<String>,
-    /// How the decision went.
-    pub observed: Observed<Measurement>,
-}
-
-impl StoredSample {
-    /// Returns the runs whose feedback scores this sample.
-    pub fn runs(&self) -> impl Iterator<Item = &str> {
-        std::iter::once(self.run.as_str()).chain(self.shadow_run.as_deref())
+impl Scores for DecisionScores {
+    fn score(&self, run: &str, step: &str, metric: &str) -> Option<f64> {
+        self.mean(run, step, metric)
     }
 }
 
-impl From<&Sample> for StoredSample {
-    fn from(sample: &Sample) -> Self {
-        Self {
-            rollout: sample.rollout,
-            phase: sample.phase,
-            run: sample.run.clone(),
-            step: sample.step.clone(),
-            shadow_run: sample.shadow_run.clone(),
-            observed: sample.observed,
-        }
-    }
-}
-
-/// The first score of some decisions, for each metric. Later scores never reach the guards.
+/// What a batch of feedback has done to the guards.
 #[derive(Debug, Default)]
-pub struct FirstScores(HashMap<ScoreKey, f64>);
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct ScoreKey {
-    run: String,
-    step: String,
-    metric: String,
-}
-
-impl ScoreKey {
-    fn new(run: &str, step: &str, metric: &str) -> Self {
-        Self {
-            run: run.to_owned(),
-            step: step.to_owned(),
-            metric: metric.to_owned(),
-        }
-    }
-}
-
-impl FirstScores {
-    /// Notes a score, and returns whether it is the first. Each decision's scores must be added
-    /// oldest first.
-    pub fn add(&mut self, feedback: &Feedback) -> bool {
-        let key = ScoreKey::new(&feedback.run.0, feedback.step.as_str(), &feedback.metric);
-        if self.0.contains_key(&key) {
-            return false;
-        }
-        self.0.insert(key, feedback.value);
-        true
-    }
-
-    /// Returns a sample's scores for a metric. A pair has none until both decisions have one.
-    fn of(&self, sample: &StoredSample, metric: &str) -> Option<Observed<f64>> {
-        sample.observed.try_map(|side, _| {
-            let run = match (side, &sample.shadow_run) {
-                (Side::Candidate, Some(shadow_run)) => shadow_run,
-                _ => &sample.run,
-            };
-            let key = ScoreKey::new(run, &sample.step, metric);
-            self.0.get(&key).copied()
-        })
-    }
+pub struct AppliedFeedback {
+    /// How many of its scores a guard counts.
+    pub counted: usize,
+    /// The numbers of the samples whose [`StoredSample::counted`] has to be saved.
+    pub changed: Vec<i64>,
 }
 
 /// Counts a decision in its rollout's tally. Returns the rollout if the decision is also eligible
@@ -111,70 +49,86 @@ pub fn count_decision<'r>(rollouts: &'r mut [Rollout], sample: &Sample) -> Optio
 /// feedback may be quicker than a shadow.
 pub fn observe_sample(
     rollout: &mut Rollout,
-    sample: &StoredSample,
-    scores: &FirstScores,
+    sample: &mut StoredSample,
+    scores: &DecisionScores,
     now: Timestamp,
 ) {
-    rollout.observe(sample.phase, sample.observed, now.0);
-
-    for metric in rollout.config.metrics.clone() {
-        if let Some(values) = scores.of(sample, &metric) {
-            rollout.score(sample.phase, &metric, values, now.0);
-        }
-    }
+    rollout.add_sample(sample, scores, now.0);
 }
 
-/// Gives new feedback to the guards, and returns how many of its scores have counted.
+/// Returns the numbers of the rollouts of which [`apply_feedback`] needs every sample.
 ///
-/// A score counts if it is its decision's first for a metric, the decision is a sample, and the
-/// sample's rollout is live and guards that metric.
+/// These were stored before samples remembered their scores. Their scores are counted again once,
+/// and can be corrected from then on.
+pub fn rollouts_to_recount(rollouts: &[Rollout]) -> Vec<u32> {
+    let mut numbers = Vec::new();
+    for rollout in rollouts {
+        if rollout.needs_recount() {
+            numbers.push(rollout.number);
+        }
+    }
+    numbers
+}
+
+/// Brings the guards up to date with new feedback, which may advance a rollout or roll it back.
 ///
-/// `samples` has the samples of the scored decisions by their numbers, and `scores` has what the
-/// decisions of those samples had got before.
+/// A score counts if its decision is a sample, and the sample's rollout is live and guards that
+/// metric. The guards of a rollout that has ended keep the evidence on which it ended.
+///
+/// `samples` has the samples of the scored decisions by their numbers, and all samples of the
+/// [`rollouts_to_recount`]. `scores` has all feedback on those samples, the new feedback included.
 pub fn apply_feedback(
     rollouts: &mut [Rollout],
-    samples: &BTreeMap<i64, StoredSample>,
-    mut scores: FirstScores,
+    samples: &mut BTreeMap<i64, StoredSample>,
+    scores: &DecisionScores,
     feedback: &[Feedback],
     now: Timestamp,
+) -> AppliedFeedback {
+    // This is settled first, since the batch may end a rollout.
+    let counted = count_guarded(rollouts, samples, scores, feedback);
+
+    let mut changed = Vec::new();
+    for rollout in rollouts {
+        changed.extend(rollout.update_scores(samples, scores, now.0));
+    }
+    AppliedFeedback { counted, changed }
+}
+
+/// Returns how many of the new scores reach a guard. Of a scorer's several scores for one decision
+/// and metric, only the last does.
+fn count_guarded(
+    rollouts: &[Rollout],
+    samples: &BTreeMap<i64, StoredSample>,
+    scores: &DecisionScores,
+    feedback: &[Feedback],
 ) -> usize {
-    // This is settled first, so that a rollback halfway does not drop the rest of the batch.
-    let mut live_samples: HashMap<(&str, &str), Vec<i64>> = HashMap::new();
-    for (&number, sample) in samples {
-        if find(rollouts, sample.rollout).is_some_and(|rollout| rollout.routing().is_live) {
-            for run in sample.runs() {
-                let decision = (run, sample.step.as_str());
-                live_samples.entry(decision).or_default().push(number);
+    let mut guarded = HashSet::new();
+    for sample in samples.values() {
+        let rollout = rollouts.iter().find(|found| found.number == sample.rollout);
+        let Some(rollout) = rollout.filter(|found| found.stage.is_some()) else {
+            continue;
+        };
+        for metric in &rollout.config.metrics {
+            if sample.scores(scores, metric).is_some() {
+                for run in sample.runs() {
+                    guarded.insert((run, sample.step.as_str(), metric.as_str()));
+                }
             }
         }
     }
 
-    // Scores are applied in the order of the samples, since a file that is sorted by score would
-    // look like a trend.
-    let mut new_scores: BTreeMap<(i64, &str), usize> = BTreeMap::new();
-    for given in feedback {
-        let decision = (given.run.0.as_str(), given.step.as_str());
-        if let Some(numbers) = live_samples.get(&decision)
-            && scores.add(given)
-        {
-            for &number in numbers {
-                *new_scores.entry((number, &given.metric)).or_default() += 1;
-            }
+    let mut count = 0;
+    for given in latest(feedback) {
+        let key = (
+            given.run.0.as_str(),
+            given.step.as_str(),
+            given.metric.as_str(),
+        );
+        if given.value.is_some() && guarded.contains(&key) {
+            count += 1;
         }
     }
-
-    let mut counted = 0;
-    for ((number, metric), count) in new_scores {
-        let sample = &samples[&number];
-        if let Some(rollout) = find(rollouts, sample.rollout)
-            && rollout.config.metrics.iter().any(|name| name == metric)
-            && let Some(values) = scores.of(sample, metric)
-        {
-            rollout.score(sample.phase, metric, values, now.0);
-            counted += count;
-        }
-    }
-    counted
+    count
 }
 
 fn find(rollouts: &mut [Rollout], number: u32) -> Option<&mut Rollout> {

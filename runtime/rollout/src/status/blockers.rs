@@ -28,7 +28,7 @@ fn unsampled_failures(rollout: &Rollout, tally: &Tally) -> Option<String> {
         sentences.push(format!(
             "Provider outages failed {candidate_outages} decisions of the candidate and \
              {stable_outages} of {}. Outages do not count as samples.",
-            rollout.stable()
+            rollout.label(Side::Stable)
         ));
     }
 
@@ -37,9 +37,10 @@ fn unsampled_failures(rollout: &Rollout, tally: &Tally) -> Option<String> {
         let candidate_percent = tally.failure_rate(Side::Candidate) * 100.0;
         sentences.push(format!(
             "Counting unsampled decisions too, the candidate has failed {candidate_percent:.0}% \
-             of the time, against {stable_percent:.0}% for the stable version. The rollout does \
-             not advance automatically while that lasts. See `stipule decisions --skill {}@{} \
+             of the time, against {stable_percent:.0}% for the stable {}. The rollout does not \
+             advance automatically while that lasts. See `stipule decisions --skill {}@{} \
              --where error`.",
+            side_noun(rollout),
             rollout.skill,
             rollout.candidate()
         ));
@@ -64,9 +65,10 @@ fn stage_requirements(rollout: &Rollout, stage: Stage, guards: &PhaseGuards) -> 
     }
     if stage == Stage::Holdback {
         return vec![format!(
-            "5% of keys stay on {} until that version has {remaining} more samples, so that the \
+            "5% of keys stay on {} until that {} has {remaining} more samples, so that the \
              guards can still detect a regression.",
-            rollout.stable()
+            rollout.label(Side::Stable),
+            side_noun(rollout)
         )];
     }
 
@@ -91,7 +93,7 @@ fn stage_requirements(rollout: &Rollout, stage: Stage, guards: &PhaseGuards) -> 
         // The shadow's guards need to pass only if no canary follows it.
         for guard in &guards.guards {
             if guard.blocks_promotion() {
-                messages.push(missing_evidence(guards.phase, guard));
+                messages.push(missing_evidence(guards.phase, guard, side_noun(rollout)));
             }
         }
     }
@@ -99,9 +101,9 @@ fn stage_requirements(rollout: &Rollout, stage: Stage, guards: &PhaseGuards) -> 
 }
 
 /// Says what a guard needs in order to pass.
-fn missing_evidence(phase: Phase, guard: &Guard) -> String {
+fn missing_evidence(phase: Phase, guard: &Guard, noun: &str) -> String {
     if !guard.evidence.has_both_sides() {
-        return missing_side(phase, guard);
+        return missing_side(phase, guard, noun);
     }
 
     let name = &guard.name;
@@ -122,20 +124,30 @@ fn missing_evidence(phase: Phase, guard: &Guard) -> String {
     }
 }
 
-/// Says how to give a guard data on both versions.
-fn missing_side(phase: Phase, guard: &Guard) -> String {
+/// Says how to give a guard data on both sides.
+fn missing_side(phase: Phase, guard: &Guard, noun: &str) -> String {
     let name = &guard.name;
     if guard.kind() != GuardKind::Metric {
-        format!("`{name}` needs samples of both versions.")
+        format!("`{name}` needs samples of both {noun}s.")
     } else if phase == Phase::Shadow {
         format!(
-            "`{name}` needs scores for both versions. Score a run and its shadow run, whose id \
-             `stipule why` shows."
+            "`{name}` needs scores for both {noun}s. Unless a monitor of that name gives them, \
+             score a run and its shadow run, whose id `stipule why` shows."
         )
     } else {
         format!(
-            "`{name}` needs scores for both versions before it can pass. Score the skill's first \
-             decision in each run: `stipule feedback RUN STEP {name}=VALUE`."
+            "`{name}` needs scores for both {noun}s before it can pass. Unless a monitor of that \
+             name gives them, score the skill's first decision in each run: `stipule feedback RUN \
+             STEP {name}=VALUE`."
         )
+    }
+}
+
+/// Returns the word for what each side of a rollout is.
+fn side_noun(rollout: &Rollout) -> &'static str {
+    if rollout.models.is_some() && rollout.stable() == rollout.candidate() {
+        "model"
+    } else {
+        "version"
     }
 }

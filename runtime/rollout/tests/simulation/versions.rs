@@ -1,75 +1,25 @@
-//! Runs seeded rollouts of the real code on simulated traffic.
-//!
-//! `ROLLOUTS=1000 cargo test --release -p stipule-rollout --test simulation -- --nocapture` prints
-//! the figures in the manual.
-#![cfg(test)]
+//! Equal and worse versions, whose decisions are each scored once and in order.
 
 use std::collections::VecDeque;
 
 use fastrand::Rng;
-use stipule_contracts::{Digest, SkillId, Version};
 use stipule_rollout::{
-    HistoryEntry, Measurement, Observed, Phase, Rollout, RolloutCommand, RolloutConfig,
-    RolloutState, Side, Stage,
+    Measurement, Observed, Phase, Rollout, RolloutConfig, RolloutState, Side, Stage,
+};
+
+use crate::traffic::Ledger;
+use crate::{
+    Rates, World, bursting, by_side, candidate_samples, config, draw_score, draw_sides, drifting,
+    failing, flawless, fraction, is_rolled_back, rollout_count, start, steady, was_promoted,
 };
 
 /// A decision's score arrives this many keys after the decision.
 const SCORE_DELAY: usize = 50;
 
-/// The probabilities that a decision goes wrong.
-#[derive(Clone, Copy)]
-struct Rates {
-    failure: f64,
-    bad_score: f64,
-}
-
-/// Gives the rates of a side at the nth key.
-type World = fn(Side, usize) -> Rates;
-
-fn failing(failure: f64) -> Rates {
-    Rates {
-        failure,
-        bad_score: 0.0,
-    }
-}
-
-impl Rates {
-    fn scoring_badly(self, bad_score: f64) -> Self {
-        Self { bad_score, ..self }
-    }
-}
-
-fn by_side(side: Side, stable: f64, candidate: f64) -> f64 {
-    match side {
-        Side::Stable => stable,
-        Side::Candidate => candidate,
-    }
-}
-
-fn config(stages: &str, min_samples: u64, metrics: &[&str]) -> RolloutConfig {
-    let stages = stages.split(',').map(|stage| stage.parse().unwrap());
-    RolloutConfig {
-        stages: stages.collect(),
-        min_samples,
-        metrics: metrics.iter().map(ToString::to_string).collect(),
-        auto_promote: true,
-    }
-}
-
-fn start(config: RolloutConfig, salt: u64) -> Rollout {
-    let versions = [Version::new(1, 0, 0), Version::new(1, 0, 1)];
-    let start = HistoryEntry {
-        at: 0,
-        by: "tester".into(),
-        change: "started".into(),
-        reason: String::new(),
-    };
-    Rollout::new(SkillId::plain("skill"), versions, config, salt, start)
-}
-
 /// Sends `keys` decisions through a rollout, or fewer if it ends.
 fn send(rollout: &mut Rollout, keys: usize, world: World, random: &mut Rng) {
     let mut pending_scores = VecDeque::new();
+    let mut ledger = Ledger::default();
     for key in 0..keys {
         let Some(stage) = rollout.stage else {
             return;
@@ -77,36 +27,13 @@ fn send(rollout: &mut Rollout, keys: usize, world: World, random: &mut Rng) {
         let sides = draw_sides(stage, random);
 
         let measures = sides.try_map(|side, ()| Some(draw_measure(world(side, key), random)));
-        rollout.observe(stage.phase(), measures.unwrap(), 0);
+        ledger.add_sample(rollout, key, stage.phase(), measures.unwrap());
 
         let scores = sides.try_map(|side, ()| Some(draw_score(world(side, key), random)));
-        pending_scores.push_back((stage.phase(), scores.unwrap()));
+        pending_scores.push_back((key, scores.unwrap()));
         if pending_scores.len() > SCORE_DELAY {
-            let (phase, scores) = pending_scores.pop_front().unwrap();
-            rollout.score(phase, "correct", scores, 0);
-        }
-    }
-}
-
-/// Draws the versions that take one input.
-fn draw_sides(stage: Stage, random: &mut Rng) -> Observed<()> {
-    let share = stage.share();
-    let side = if random.f64() < share {
-        Side::Candidate
-    } else {
-        Side::Stable
-    };
-
-    if stage == Stage::Shadow {
-        Observed::Paired {
-            stable: (),
-            candidate: (),
-        }
-    } else {
-        Observed::Single {
-            side,
-            share,
-            value: (),
+            let (key, scores) = pending_scores.pop_front().unwrap();
+            ledger.give(rollout, &[(key, scores)]);
         }
     }
 }
@@ -121,48 +48,15 @@ fn draw_measure(rates: Rates, random: &mut Rng) -> Measurement {
     }
 }
 
-fn draw_score(rates: Rates, random: &mut Rng) -> f64 {
-    if random.f64() < rates.bad_score {
-        0.0
-    } else {
-        1.0
-    }
-}
-
 /// Runs many rollouts, each with its own seed.
 fn simulate(config: RolloutConfig, keys: usize, world: World) -> Vec<Rollout> {
-    let count = match std::env::var("ROLLOUTS") {
-        Ok(count) => count.parse().unwrap(),
-        Err(_) => 40,
-    };
-
     let mut rollouts = Vec::new();
-    for seed in 0..count {
+    for seed in 0..rollout_count() {
         let mut rollout = start(config.clone(), seed);
         send(&mut rollout, keys, world, &mut Rng::with_seed(seed));
         rollouts.push(rollout);
     }
     rollouts
-}
-
-/// Prints how many of the rollouts meet a condition, and returns their fraction.
-fn fraction(label: &str, rollouts: &[Rollout], condition: fn(&Rollout) -> bool) -> f64 {
-    let count = rollouts.iter().filter(|rollout| condition(rollout)).count();
-    println!("{label}: {count} of {}", rollouts.len());
-    count as f64 / rollouts.len() as f64
-}
-
-fn is_rolled_back(rollout: &Rollout) -> bool {
-    rollout.state == RolloutState::RolledBack
-}
-
-fn was_promoted(rollout: &Rollout) -> bool {
-    let mut history = rollout.history.iter();
-    history.any(|entry| entry.change == "promoted")
-}
-
-fn candidate_samples(rollout: &Rollout) -> u64 {
-    rollout.status().samples.candidate
 }
 
 struct Percentiles {
@@ -184,28 +78,6 @@ fn samples_until_rollback(label: &str, world: World) -> Percentiles {
 
     println!("{label}, samples until it is stopped: median {median}, 99% {p99}, most {max}");
     Percentiles { median, p99, max }
-}
-
-fn steady(_: Side, _: usize) -> Rates {
-    failing(0.05).scoring_badly(0.2)
-}
-
-fn drifting(_: Side, key: usize) -> Rates {
-    let key = key as f64;
-    failing(0.02 + 0.28 * key / 6000.0).scoring_badly(0.2 + 0.3 * key / 6000.0)
-}
-
-fn bursting(_: Side, key: usize) -> Rates {
-    let is_in_burst = key / 150 % 5 == 4;
-    if is_in_burst {
-        failing(0.6).scoring_badly(0.7)
-    } else {
-        failing(0.03).scoring_badly(0.1)
-    }
-}
-
-fn flawless(_: Side, _: usize) -> Rates {
-    failing(0.0)
 }
 
 fn broken_candidate(side: Side, _: usize) -> Rates {
@@ -329,41 +201,4 @@ fn a_metric_without_scores_never_passes() {
 
     assert_eq!(rollout.state, RolloutState::Active);
     assert!(rollout.status().missing[0].contains("`helpful` needs scores"));
-}
-
-/// Returns those of 2,000 keys that get the candidate.
-fn candidate_keys(rollout: &Rollout) -> Vec<u32> {
-    (0..2000)
-        .filter(|&key| rollout.assign(&Digest::of(&key.into())).side == Side::Candidate)
-        .collect()
-}
-
-#[test]
-fn keys_keep_the_candidate_as_the_share_rises() {
-    let at_10 = candidate_keys(&start(config("10", 1, &[]), 1));
-    let at_50 = candidate_keys(&start(config("50", 1, &[]), 1));
-
-    assert!((160..240).contains(&at_10.len()));
-    assert!((920..1080).contains(&at_50.len()));
-    assert!(at_10.iter().all(|key| at_50.contains(key)));
-}
-
-#[test]
-fn each_rollout_picks_different_keys() {
-    let first = candidate_keys(&start(config("10", 1, &[]), 1));
-    let second = candidate_keys(&start(config("10", 1, &[]), 2));
-
-    let shared = second.iter().filter(|key| first.contains(key)).count();
-    assert!(shared < 40);
-}
-
-#[test]
-fn a_paused_rollout_gives_the_candidate_no_keys() {
-    let mut rollout = start(config("50", 1, &[]), 1);
-
-    rollout
-        .apply(RolloutCommand::Pause, "tester", "", 0)
-        .unwrap();
-
-    assert!(candidate_keys(&rollout).is_empty());
 }
