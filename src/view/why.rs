@@ -7,6 +7,7 @@ use stipule_engine::gateway::{Message, Role};
 use stipule_engine::record::{
     Decision, ModelUsed, OtherSkill, Run, StepResult, UsedAs, WaitOutcome,
 };
+use stipule_engine::store::{Feedback, JudgeCost};
 use stipule_engine::{CallOutcome, CallRecord, FailureKind, Status};
 use stipule_plan::{Arm, built_in};
 use stipule_service::ListedDecision;
@@ -15,7 +16,7 @@ use super::files::{self, as_json};
 use super::layout::{fields, labelled};
 use super::style::{BOLD, DIM, status_mark, styled};
 use super::text::{brief_text, escape_controls};
-use super::units::{calls_and_tokens, counted, duration, timestamp, tokens};
+use super::units::{calls_and_tokens, counted, dollars, duration, timestamp, tokens};
 use super::waits::wait_outcome;
 use super::{review, run};
 
@@ -168,7 +169,7 @@ fn corrections(decision: &Decision) -> Vec<String> {
 fn render_decision(decision: &Decision) -> String {
     let mut text = heading(decision);
     text += &skill_lines(decision);
-    text += &model_line(decision);
+    text += &model_lines(decision);
     text += &input_lines(decision);
     text += &action_lines(decision);
     text += &outcome_lines(decision);
@@ -226,7 +227,7 @@ fn skill_lines(decision: &Decision) -> String {
     text
 }
 
-fn model_line(decision: &Decision) -> String {
+fn model_lines(decision: &Decision) -> String {
     let Some(model) = &decision.model else {
         return String::new();
     };
@@ -238,7 +239,12 @@ fn model_line(decision: &Decision) -> String {
     if decision.cached {
         text += ", from the cache";
     }
-    labelled("model", &escape_controls(&text))
+
+    let mut lines = labelled("model", &escape_controls(&text));
+    if let Some(reason) = &decision.model_reason {
+        lines += &labelled("because", &escape_controls(reason));
+    }
+    lines
 }
 
 fn describe_model(model: &ModelUsed) -> String {
@@ -381,12 +387,42 @@ fn outcome_lines(decision: &Decision) -> String {
         text += &labelled("output", &fields(&decision.output));
     }
 
-    for feedback in &decision.feedback {
-        let score = format!("{}={}", feedback.metric, feedback.value);
-        let line = format!("{score}, by {} on {}", feedback.by, timestamp(feedback.at));
-        text += &labelled("feedback", &escape_controls(&line));
+    for (index, feedback) in decision.feedback.iter().enumerate() {
+        let later = &decision.feedback[index + 1..];
+        let is_replaced = later.iter().any(|later| later.replaces(feedback));
+        text += &labelled("feedback", &describe_feedback(feedback, is_replaced));
     }
     text
+}
+
+/// Describes a score with its correction and its note, or a monitor's failure to give one.
+fn describe_feedback(feedback: &Feedback, is_replaced: bool) -> String {
+    let metric = &feedback.metric;
+    let score = match feedback.value {
+        Some(value) => format!("{metric}={value}"),
+        None => format!("no score for {metric}"),
+    };
+    let mut heading = format!("{score}, by {} on {}", feedback.by, timestamp(feedback.at));
+    if is_replaced {
+        heading += ", since replaced";
+    }
+
+    let mut lines = vec![heading];
+    if let Some(expect) = &feedback.expect {
+        lines.push(format!("  expected: {}", as_json(expect)));
+    }
+    if let Some(note) = &feedback.note {
+        lines.push(format!("  note: {note}"));
+    }
+    if let Some(error) = &feedback.error {
+        lines.push(format!("  error: {error}"));
+    }
+    match feedback.cost {
+        JudgeCost::Usd(usd) => lines.push(format!("  the judge cost {}", dollars(usd))),
+        JudgeCost::Unknown => lines.push("  the judge's cost is unknown".to_owned()),
+        JudgeCost::Unasked => {}
+    }
+    escape_controls(&lines.join("\n"))
 }
 
 /// Shows what the decision spent, and what each turn did if there were several.

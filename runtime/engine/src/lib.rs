@@ -37,6 +37,7 @@ pub mod gateway;
 pub mod guidance;
 mod ledger;
 mod machine;
+pub mod monitor;
 mod path;
 mod progress;
 pub mod record;
@@ -44,6 +45,8 @@ pub mod record;
 pub mod rehearsal;
 mod run_id;
 mod serialization;
+#[expect(clippy::disallowed_methods, reason = "it reads the clock")]
+pub mod simulation;
 pub mod skill_context;
 mod state;
 mod status;
@@ -57,7 +60,8 @@ mod usage;
 
 pub use capability::Capability;
 pub use driver::{
-    ActiveRun, Driver, IfFailed, Interruption, PolicySource, Relatives, Shadows, Started, Takeover,
+    ActiveRun, Driver, FollowUpWorker, IfFailed, Interruption, PolicySource, Relatives,
+    ShadowError, ShadowOrigin, Started, Takeover,
 };
 pub use event::{CallOutcome, Estimate, WaitKind};
 pub use executor::{Binding, Executor, Model, ModelParams, Price, Rates};

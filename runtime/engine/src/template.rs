@@ -111,6 +111,7 @@ impl RunTemplate {
             repeats_writes: false,
             concurrency: None,
             traceparent: None,
+            monitors: Vec::new(),
             flows_needing_approval: plan.flows_needing_approval.clone(),
         };
         Self {
@@ -177,5 +178,6 @@ fn pin(reference: &SkillRef, version: &Resolved) -> SkillPin {
         briefing: version.prepared.briefing_digest.clone(),
         arm: version.arm,
         rollout: version.rollout,
+        models: version.models.clone(),
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use stipule_contracts::{Skill, SkillId, SkillRef};
 use stipule_source::{Code, Diagnostic, Report, Span};
 
-use crate::{Arm, Library, Plan, Prepared, Resolved, Settings};
+use crate::{Arm, Library, ModelRouting, Plan, Prepared, PromotedModel, Resolved, Settings};
 
 /// What a [`Graph`](crate::Graph) is bound to.
 ///
@@ -52,6 +52,8 @@ pub struct StoredSkill {
     pub arm: Arm,
     /// The number of the rollout that was live for it, if one was.
     pub rollout: Option<u32>,
+    /// What rollouts said of its model.
+    pub models: ModelRouting,
 }
 
 impl<'a> Bindings<'a> {
@@ -123,6 +125,7 @@ impl PinnedSkills {
 
             let resolved = prepared.map(|prepared| Resolved {
                 rollout: stored.rollout,
+                models: stored.models,
                 ..Resolved::new(prepared, stored.arm)
             });
             by_reference.insert(stored.reference, PinnedSkill { id, resolved });
@@ -144,6 +147,15 @@ impl PinnedSkills {
     pub fn get(&self, reference: &SkillRef) -> Option<&Resolved> {
         let pinned = self.by_reference.get(&reference.to_string())?;
         pinned.resolved.as_ref()
+    }
+
+    /// Gives each skill the promoted model that `promoted` returns for it, in place of its own.
+    pub fn set_promoted_models(&mut self, promoted: impl Fn(&SkillId) -> Option<PromotedModel>) {
+        for pinned in self.by_reference.values_mut() {
+            if let Some(resolved) = &mut pinned.resolved {
+                resolved.models.promoted = promoted(&pinned.id).map(Box::new);
+            }
+        }
     }
 
     pub(crate) fn insert(&mut self, reference: &SkillRef, resolved: Resolved) {

@@ -124,6 +124,12 @@ pub struct SkillOutline {
     pub candidate: Option<Version>,
     /// The model that is asked first.
     pub model: ModelId,
+    /// The number of the rollout that has promoted that model, if one has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub promoted_by: Option<u32>,
+    /// The model that a rollout may give a run instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub candidate_model: Option<ModelId>,
     /// The names of the models that may stand in for it.
     pub fallback: Vec<String>,
     /// The parts of the prompt that the model is sent. A skill that is only named has none.
@@ -261,10 +267,20 @@ impl StepOutline {
 
 impl SkillOutline {
     fn of(call: &SkillCall) -> Self {
-        Self {
-            prompt: PromptPart::all_of(call),
-            ..Self::of_version(&call.resolved, call)
+        let mut outline = Self::of_version(&call.resolved, call);
+        outline.prompt = PromptPart::all_of(call);
+        outline.promoted_by = call.promoted_by;
+
+        if call.is_in_model_trial()
+            && let Some(candidate) = &call.candidate
+        {
+            outline.candidate_model = Some(ModelId::clone(candidate.model()));
+            let version = &candidate.resolved.prepared.skill.version;
+            if *version != outline.version {
+                outline.candidate = Some(version.clone());
+            }
         }
+        outline
     }
 
     fn mentioned_in(step: &Step) -> Vec<Self> {
@@ -279,7 +295,10 @@ impl SkillOutline {
 
     fn of_version(resolved: &Resolved, call: &SkillCall) -> Self {
         let skill = &resolved.prepared.skill;
-        let candidate = resolved.candidate.as_ref();
+        let mut candidate = resolved.candidate.as_ref();
+        if resolved.has_model_trial() {
+            candidate = None;
+        }
         let fallbacks = call.models.iter().skip(1);
 
         Self {
@@ -289,6 +308,8 @@ impl SkillOutline {
             arm: resolved.arm,
             candidate: candidate.map(|candidate| candidate.skill.version.clone()),
             model: ModelId::clone(call.model()),
+            promoted_by: None,
+            candidate_model: None,
             fallback: fallbacks.map(|model| model.name.clone()).collect(),
             prompt: Vec::new(),
         }

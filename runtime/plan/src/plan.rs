@@ -72,6 +72,8 @@ pub struct Uses {
     pub workflows: IndexMap<String, Arc<Plan>>,
     /// The names of the models, fallbacks included.
     pub models: IndexSet<String>,
+    /// Those of the models that are needed by more than a rollout's candidate.
+    pub(crate) stable_models: HashSet<String>,
     /// The names of the capabilities, the built-in ones included.
     pub capabilities: IndexSet<String>,
     /// How many steps there are, with a child workflow's counted for each use.
@@ -215,8 +217,16 @@ impl Uses {
             || skills.any(|resolved| resolved.prepared.lists_loadable_skills())
     }
 
+    /// Says whether only a rollout's candidate would ask a model, so that runs can do without it.
+    pub fn is_only_for_candidate(&self, model: &str) -> bool {
+        !self.stable_models.contains(model)
+    }
+
     /// Adds the skill that a step runs, and those that its prompt names.
     pub(crate) fn add_skill(&mut self, call: &SkillCall) {
+        for model in call.models.iter() {
+            self.stable_models.insert(model.name.clone());
+        }
         self.skills
             .insert(call.reference.clone(), call.resolved.clone());
         self.run_by_steps.insert(call.reference.clone());
@@ -232,6 +242,8 @@ impl Uses {
         self.run_by_steps.extend(child.run_by_steps.iter().cloned());
         self.workflows.extend(child.workflows.clone());
         self.models.extend(child.models.iter().cloned());
+        self.stable_models
+            .extend(child.stable_models.iter().cloned());
         self.capabilities.extend(child.capabilities.iter().cloned());
         self.steps = self.steps.saturating_add(child.steps);
         self.language_steps = self.language_steps.saturating_add(child.language_steps);

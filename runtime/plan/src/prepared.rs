@@ -92,11 +92,24 @@ impl Prepared {
     /// Reports the names and properties that do not exist, in an expression over one of its
     /// decisions.
     pub fn check_decision_expression(&self, expression: &Expression, report: &Report) {
-        let env = self
-            .input_env()
+        expression.check_names(&self.decision_env(), report);
+    }
+
+    /// Checks a monitor's condition. It sees every decision, so its types are checked too.
+    pub fn check_monitor_condition(&self, condition: &Expression, report: &Report) {
+        let found = Report::default();
+        condition.type_of(&self.decision_env(), &found);
+        for diagnostic in found.finish() {
+            if diagnostic.code != stipule_source::Code::Unproved {
+                report.add(diagnostic);
+            }
+        }
+    }
+
+    fn decision_env(&self) -> TypeEnv<'_> {
+        self.input_env()
             .with("output", self.output.clone())
-            .with("calls", Type::unknown());
-        expression.check_names(&env, report);
+            .with("calls", Type::unknown())
     }
 
     /// Renders the skill's `prompt`, if it has one. `gathered` has the results of its context

@@ -13,11 +13,16 @@ impl Plan {
     /// `name` of the work that it shadows.
     pub fn shadow(&self, step: &Step, name: &str, candidate: &SkillCall) -> Arc<Self> {
         let prepared = Arc::clone(&candidate.resolved.prepared);
-        let call = SkillCall {
+        let mut call = SkillCall {
             resolved: Resolved::new(prepared, Arm::Shadow),
             candidate: None,
             ..candidate.clone()
         };
+
+        // A fallback's answer says nothing about the candidate model, so none is paid for.
+        if candidate.is_in_model_trial() {
+            call.models = [Arc::clone(candidate.model())].into();
+        }
         Self::rehearsal(&self.name, name, call, &step.options, self.budget)
     }
 

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stipule_contracts::SkillRef;
 
-use crate::Prepared;
+use crate::{ModelRouting, Prepared};
 
 /// The version that a reference stands for, and why.
 #[derive(Clone, Debug)]
@@ -18,8 +18,10 @@ pub struct Resolved {
     pub arm: Arm,
     /// The number of the rollout that may give a run the candidate instead.
     pub rollout: Option<u32>,
-    /// The version that is being rolled out.
+    /// The version that is being rolled out. In a rollout of only a model, it is the same version.
     pub candidate: Option<Arc<Prepared>>,
+    /// What rollouts say of the skill's model.
+    pub models: ModelRouting,
 }
 
 /// Departures from the usual version of a skill, which is the stable one, or else the highest on
@@ -58,7 +60,14 @@ impl Resolved {
             arm,
             rollout: None,
             candidate: None,
+            models: ModelRouting::default(),
         }
+    }
+
+    /// Returns whether its live rollout compares two models. Only a step that runs the skill can
+    /// take part in that, since a skill that is named or loaded does not choose the model.
+    pub fn has_model_trial(&self) -> bool {
+        self.models.trial.is_some()
     }
 
     /// Returns itself, and then its candidate if it has one.
@@ -71,6 +80,7 @@ impl Resolved {
         let candidate = self.candidate.clone()?;
         Some(Self {
             rollout: self.rollout,
+            models: self.models.clone(),
             ..Self::new(candidate, Arm::Canary)
         })
     }

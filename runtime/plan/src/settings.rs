@@ -1,6 +1,7 @@
 //! What the project's configuration means to a plan.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +13,8 @@ use stipule_prompts::specialization::Tier;
 use stipule_source::yaml::{Fields, Node, Read};
 use stipule_source::{Code, Diagnostic, Span};
 
-use crate::ModelId;
 use crate::policy::{Contract, Pattern, Policy, Rule};
+use crate::{ModelId, PromotedModel};
 
 /// The feature of a model that can call tools.
 pub(crate) const TOOLS_FEATURE: &str = "tools";
@@ -25,6 +26,9 @@ pub struct Settings {
     pub models: IndexMap<String, ModelProfile>,
     /// The name of a model that answers in place of every other.
     pub forced_model: Option<String>,
+    /// The promoted models, for a skill that is tried by itself. A workflow gets them with the
+    /// versions of its skills.
+    pub promoted_models: HashMap<SkillId, PromotedModel>,
     /// Options for the skills whose ids match each pattern.
     pub skills: Vec<(Pattern, ModelOptions)>,
     /// The contracts of the capabilities, by name.

@@ -12,7 +12,7 @@ use stipule_contracts::{Risk, SkillRef};
 use crate::built_in::SKILL_TOOL;
 use crate::expression::Formula;
 use crate::policy::Grant;
-use crate::{GuidanceSizes, Prepared, Resolved};
+use crate::{Exemption, GuidanceSizes, Prepared, Resolved};
 
 /// One version of a skill, bound to its models and its grants in one step.
 #[derive(Clone, Debug)]
@@ -23,6 +23,11 @@ pub struct SkillCall {
     pub resolved: Resolved,
     /// The model to ask, and then its fallbacks. There is at least one.
     pub models: Arc<[Arc<ModelId>]>,
+    /// The number of the rollout that has promoted the model, if that is why it is asked.
+    pub promoted_by: Option<u32>,
+    /// Why the step takes no part in the live rollout of its skill's model, if it takes none. It
+    /// still has a `candidate`, since a resumed run may be in the middle of an attempt with that.
+    pub exemption: Option<Exemption>,
     pub(crate) is_confined: bool,
     /// How old a cached answer may be. Without this, the cache is not used.
     pub cache: Option<Duration>,
@@ -88,6 +93,32 @@ impl SkillCall {
     /// Returns itself, and then the call of its candidate if it has one.
     pub fn versions(&self) -> impl Iterator<Item = &Self> {
         std::iter::once(self).chain(self.candidate.as_deref())
+    }
+
+    /// Returns whether the call is one arm of a live rollout that compares two models.
+    pub fn is_in_model_trial(&self) -> bool {
+        self.resolved.has_model_trial() && self.exemption.is_none()
+    }
+
+    /// Says how rollouts have affected the choice of its model, unless its arm explains that.
+    pub fn model_reason(&self) -> Option<String> {
+        let mut reasons = Vec::new();
+        if let Some(rollout) = self.promoted_by {
+            reasons.push(format!("rollout {rollout} promoted this model"));
+        }
+        if let Some(exemption) = &self.exemption
+            && let Some(trial) = &self.resolved.models.trial
+        {
+            reasons.push(format!(
+                "it took no part in the rollout of the model `{}`, because {exemption}",
+                trial.candidate.name
+            ));
+        }
+
+        if reasons.is_empty() {
+            return None;
+        }
+        Some(reasons.join("; "))
     }
 
     /// Returns the name under which a run keeps this version.

@@ -163,6 +163,7 @@ fn store_and_load(plan: &Plan) -> (Arc<Graph>, PinnedSkills) {
                 skill: version.prepared.skill.clone(),
                 arm: version.arm,
                 rollout: version.rollout,
+                models: version.models.clone(),
             });
         }
     }
@@ -318,6 +319,7 @@ fn a_run_resumes_with_a_prompt_that_the_checker_would_now_refuse() {
         skill,
         arm: Arm::Stable,
         rollout: None,
+        models: Default::default(),
     }]);
 
     let resumed = graph.bind_for_resume(&Bindings::new(&settings("small"), &pinned));

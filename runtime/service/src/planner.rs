@@ -11,6 +11,7 @@ use crate::backend::Backend;
 use crate::blocking::blocking;
 use crate::loader::WorkspaceLoader;
 use crate::registry::load_registry;
+use crate::rollouts::supersede::OutdatedPromotions;
 
 /// How a workflow is to be run.
 #[derive(Clone, Debug, Default)]
@@ -66,15 +67,27 @@ impl Planner {
         let workflow = workflow.to_owned();
         let options = options.clone();
 
+        // Only a run ends a promotion. `check` and `plan` may be trying an edit out.
+        let is_live = matches!(self.loader, WorkspaceLoader::Live { .. });
+        let starts_runs = is_live && access == ReferenceAccess::Read;
+
         let plan = move |workspace: Workspace| {
+            let mut outdated = OutdatedPromotions::default();
+            if starts_runs {
+                outdated = OutdatedPromotions::find(&workspace, &registry);
+            }
+
             let workspace = workspace.with_model(options.model.as_deref())?;
             let checker = ProjectChecker {
                 workspace: &workspace,
                 registry: &registry,
                 choice: &options.versions,
             };
-            finish(&workspace, checker.plan(&workflow, access)?)
+            let planned = finish(&workspace, checker.plan(&workflow, access)?)?;
+            Ok((planned, outdated))
         };
-        self.loader.run(plan).await
+        let (planned, outdated) = self.loader.run(plan).await?;
+        outdated.supersede(&self.backend, &self.notifier).await?;
+        Ok(planned)
     }
 }

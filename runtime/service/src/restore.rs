@@ -1,14 +1,16 @@
 //! Making a stored run's plan again, from the sources that it has stored and from no file.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use stipule_contracts::Skill;
-use stipule_engine::event::RunHeader;
+use stipule_engine::event::{RunHeader, SkillPin};
+use stipule_engine::rollout::RolloutState;
 use stipule_engine::store::StoreError;
 use stipule_plan::{
     Bindings, Graph, PinnedSkills, Restored, Settings, StoredSkill, StoredWorkflows,
 };
-use stipule_workspace::{Error, PinnedGraph, Result};
+use stipule_workspace::{Error, PinnedGraph, RegistrySnapshot, Result};
 
 use crate::backend::Backend;
 use crate::blocking::blocking;
@@ -43,13 +45,48 @@ impl Restorer {
         .await
     }
 
+    /// Returns a run's pins. A promoted model that has since been rolled back or superseded is
+    /// replaced by the one that holds now, if any does.
+    pub(crate) async fn current_pins<'h>(
+        &self,
+        header: &'h RunHeader,
+    ) -> Result<Cow<'h, [SkillPin]>> {
+        let pins = &header.skills;
+        if pins.iter().all(|pin| pin.models.promoted.is_none()) {
+            return Ok(Cow::Borrowed(pins));
+        }
+
+        let routings = self.backend.store().await?.routings().await?;
+        let registry = RegistrySnapshot::new(Vec::new(), routings);
+        let still_holds = |number: u32| {
+            registry.routings().iter().any(|routing| {
+                routing.number == number
+                    && routing.state == RolloutState::Promoted
+                    && routing
+                        .models
+                        .as_ref()
+                        .is_some_and(|models| !models.is_superseded)
+            })
+        };
+
+        let mut pins = pins.clone();
+        for pin in &mut pins {
+            if let Some(promoted) = &pin.models.promoted
+                && !still_holds(promoted.rollout)
+            {
+                pin.models.promoted = registry.promoted_model(&pin.id).map(Box::new);
+            }
+        }
+        Ok(Cow::Owned(pins))
+    }
+
     /// Reads the graph of a run with the versions of skills that it is pinned to.
     pub(crate) async fn pinned_graph(&self, header: &RunHeader) -> Result<PinnedGraph> {
         let graph = self.graph(header).await?;
 
         let store = self.backend.store().await?;
         let mut skills = Vec::new();
-        for pin in &header.skills {
+        for pin in self.current_pins(header).await?.iter() {
             let definition = store.pinned(&pin.digest).await?;
             let skill = Skill::restore(pin.version.clone(), pin.digest.clone(), &definition);
             skills.push(StoredSkill {
@@ -57,6 +94,7 @@ impl Restorer {
                 skill: skill.map_err(StoreError::from)?,
                 arm: pin.arm,
                 rollout: pin.rollout,
+                models: pin.models.clone(),
             });
         }
 

@@ -36,6 +36,7 @@ impl PinnedGraph {
     }
 
     /// Binds each reference that got a stable version to what is stable now, with its rollout.
+    /// Every skill gets the model that is promoted now.
     pub fn bind_to_stable(
         &self,
         workspace: &Workspace,
@@ -45,7 +46,10 @@ impl PinnedGraph {
         let was_stable = |_: &SkillRef, pinned: Option<&Resolved>| {
             pinned.is_some_and(|pinned| pinned.arm == Arm::Stable)
         };
-        let bindings = Bindings::new(workspace.settings(), &self.skills);
+        let mut skills = self.skills.clone();
+        skills.set_promoted_models(|id| registry.promoted_model(id));
+
+        let bindings = Bindings::new(workspace.settings(), &skills);
         self.prove(&bindings.resolve_again(&compiler, was_stable))
     }
 

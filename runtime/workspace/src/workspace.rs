@@ -13,6 +13,7 @@ use crate::error::{Error, Result, with_report};
 use crate::notifier::Notifier;
 use crate::project_dir::ProjectDir;
 use crate::skills::catalog::Catalog;
+use crate::skills::registry::RegistrySnapshot;
 use crate::workflows::WorkflowFiles;
 
 /// A project's settings, with the skills and workflows on disk.
@@ -65,6 +66,17 @@ impl Workspace {
             Arc::make_mut(&mut self.config).force_model(model)?;
         }
         Ok(self)
+    }
+
+    /// Makes a skill that is tried by itself, as in an eval or a replay, use its promoted model.
+    pub fn with_promoted_models(mut self, registry: &RegistrySnapshot) -> Self {
+        for id in registry.ids() {
+            if let Some(promoted) = registry.promoted_model(id) {
+                let settings = &mut Arc::make_mut(&mut self.config).settings;
+                settings.promoted_models.insert(id.clone(), promoted);
+            }
+        }
+        self
     }
 
     /// Makes every model stream its answers, unless its settings say otherwise.

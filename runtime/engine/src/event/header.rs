@@ -1,14 +1,17 @@
 //! The header with which every run's log begins.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stipule_contracts::file::FileRef;
 use stipule_contracts::{Digest, SkillId, Version};
 use stipule_plan::policy::Principal;
-use stipule_plan::{Arm, ConcurrencyGroup, VersionChoice};
+use stipule_plan::{Arm, ConcurrencyGroup, ModelId, ModelRouting, VersionChoice};
 
 use crate::RunId;
 use crate::guidance::Language;
+use crate::monitor::Monitor;
 use crate::serialization::is_default;
 
 /// The first release of stipule, whose logs say less than later ones.
@@ -67,6 +70,9 @@ pub struct RunHeader {
     /// The W3C `traceparent` of whoever asked for the run, so that its spans join that trace.
     #[serde(default, skip_serializing_if = "is_default")]
     pub traceparent: Option<String>,
+    /// The monitors that the run's skills had when it started.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub monitors: Vec<Arc<Monitor>>,
 }
 
 impl RunHeader {
@@ -100,4 +106,19 @@ pub struct SkillPin {
     /// The number of the live rollout that the version is a part of.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rollout: Option<u32>,
+    /// What rollouts said of the skill's model.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub models: ModelRouting,
+}
+
+impl SkillPin {
+    /// Returns the model of this pin's arm, if its rollout compares two models. An attempt that is
+    /// resumed on any other model has left that arm.
+    pub(crate) fn model_of_arm(&self) -> Option<&ModelId> {
+        let trial = self.models.trial.as_deref()?;
+        match self.arm {
+            Arm::Canary => Some(&trial.candidate),
+            _ => Some(&trial.stable),
+        }
+    }
 }

@@ -8,6 +8,7 @@ mod edit;
 mod encoding;
 mod fork;
 mod header;
+mod review;
 mod wait;
 
 use std::sync::Arc;
@@ -26,6 +27,8 @@ pub use self::encoding::{decode, encode};
 pub use self::fork::{CarriedItem, CarriedLoop, ItemError, KeptDetails, LoopSummary};
 pub(crate) use self::header::FIRST_RELEASE;
 pub use self::header::{RunHeader, SkillPin};
+pub use self::review::ReviewScore;
+pub(crate) use self::review::feedback_of_reviews;
 pub use self::wait::{Answer, ExternalEvent, HumanRequest, HumanResponse, Subject, WaitKind};
 use crate::gateway::{Reply, Tool};
 use crate::serialization::is_default;
@@ -239,6 +242,9 @@ pub struct AttemptStart {
     /// The rollout and the key by which the skill's version was picked.
     #[serde(rename = "lot", default, skip_serializing_if = "is_default")]
     pub assignment_key: Option<AssignmentKey>,
+    /// How rollouts have affected the choice of the model, unless the assignment says that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub model_reason: Option<Box<str>>,
 }
 
 /// The kinds of work that have attempts.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stipule_plan::policy::{Approval, Principal};
 
-use super::Edit;
+use super::{Edit, ReviewScore};
 use crate::Path;
 use crate::serialization::{group_unit_variants, is_default};
 
@@ -81,6 +81,11 @@ pub struct HumanResponse {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(skip)]
     pub receipt: Option<u32>,
+    /// What the answer says of the decisions that proposed the approved value. The commit that
+    /// records the answer stores these as feedback.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(skip)]
+    pub scores: Vec<ReviewScore>,
 }
 
 /// What a person can decide about an approval or a write in doubt.

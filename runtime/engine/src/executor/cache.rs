@@ -19,9 +19,21 @@ pub(super) struct ResponseCache<'a> {
     pub store: &'a dyn AnswerCache,
     /// How old an answer may be, and so how long a new one is kept.
     pub max_age: Duration,
+    /// The rollout whose candidate model is asked.
+    pub candidate_of: Option<u32>,
 }
 
 impl ResponseCache<'_> {
+    /// Returns the key of a request. The arms of a rollout share none, even where both would ask
+    /// the same model, as when one is the other's fallback.
+    pub(super) fn key(&self, model_identity: &Digest, request: &Request) -> Digest {
+        let key = cache_key(model_identity, request);
+        match self.candidate_of {
+            Some(rollout) => Digest::of(&json!([key, rollout])),
+            None => key,
+        }
+    }
+
     pub(super) async fn get(&self, key: &Digest) -> Option<Reply> {
         let oldest = Timestamp::now().before(self.max_age);
         match self.store.cached_answer(key, oldest).await {

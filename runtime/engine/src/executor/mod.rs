@@ -4,6 +4,7 @@
 //! error, but never a prompt, an input, a result or an error's message, which may quote any of
 //! those.
 
+mod assignment;
 mod attachments;
 mod cache;
 mod call;
@@ -36,6 +37,8 @@ const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Executor {
     /// The models, by their names in the project.
     pub models: HashMap<String, Arc<Model>>,
+    /// Why each model that only a rollout's candidate needs cannot be used in this process.
+    pub unavailable_models: HashMap<String, String>,
     /// The capabilities, by their names in the project.
     pub capabilities: HashMap<String, Binding>,
     /// Where the bytes of files are kept.

@@ -1,10 +1,10 @@
 //! One model as all the runs of a process share it, with its rate limits, retries and price.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use stipule_contracts::Digest;
-use tokio::sync::{Mutex as AsyncMutex, Semaphore};
+use tokio::sync::{Mutex as AsyncMutex, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, warn};
 
@@ -59,6 +59,10 @@ struct Limits {
     /// in the order in which they came.
     next_start: AsyncMutex<Instant>,
     cooldown: Mutex<Option<Cooldown>>,
+    /// Shadows take these before their slots, so that runs are left at least half of those.
+    shadow_slots: Semaphore,
+    /// The limits of monitors' judges, so that a slow or refused judge holds up no run.
+    of_judges: OnceLock<Arc<Limits>>,
 }
 
 /// A time in which the provider has asked to be sent nothing.
@@ -141,11 +145,7 @@ impl ModelCall<'_> {
 impl Model {
     /// Creates a model with limits of its own.
     pub fn new(gateway: Arc<dyn Gateway>, params: ModelParams) -> Self {
-        let limits = Limits {
-            slots: Semaphore::new(params.concurrency),
-            next_start: AsyncMutex::new(Instant::now()),
-            cooldown: Mutex::default(),
-        };
+        let limits = Limits::new(&params);
         let pricing = Pricing {
             configured: params.price,
             list: None,
@@ -178,6 +178,20 @@ impl Model {
             pricing: self.pricing.clone(),
             limits: Arc::clone(&self.limits),
         }
+    }
+
+    /// Returns the same model under the limits that the judges of monitors share.
+    pub fn for_judges(&self) -> Self {
+        let new_limits = || Arc::new(Limits::new(&self.params));
+        Self {
+            limits: Arc::clone(self.limits.of_judges.get_or_init(new_limits)),
+            ..self.with_gateway(Arc::clone(&self.gateway))
+        }
+    }
+
+    /// Waits until another shadow may use the model.
+    pub(crate) async fn shadow_slot(&self) -> Option<SemaphorePermit<'_>> {
+        self.limits.shadow_slots.acquire().await.ok()
     }
 
     /// Counts as lost the requests that earlier drivers sent for a turn before they stopped.
@@ -311,6 +325,16 @@ impl Model {
 }
 
 impl Limits {
+    fn new(params: &ModelParams) -> Self {
+        Self {
+            slots: Semaphore::new(params.concurrency),
+            next_start: AsyncMutex::new(Instant::now()),
+            cooldown: Mutex::default(),
+            shadow_slots: Semaphore::new((params.concurrency / 2).max(1)),
+            of_judges: OnceLock::new(),
+        }
+    }
+
     /// Makes every run wait as the provider has asked, unless they already wait for longer.
     fn start_cooldown(&self, wait: Duration, error: &GatewayError) {
         let until = Instant::now() + wait.min(MAX_COOLDOWN);

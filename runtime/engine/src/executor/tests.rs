@@ -115,6 +115,7 @@ fn turn(message: Message) -> Turn {
         tools: Vec::new(),
         earlier_tools: None,
         max_cache_age: None,
+        candidate_of: None,
         deadline: Some(Timestamp::now().after(Duration::from_secs(30))),
         allowance: Allowance {
             usd: f64::INFINITY,

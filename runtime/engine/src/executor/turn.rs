@@ -6,7 +6,7 @@ use std::time::Duration;
 use tracing::{Instrument, debug, debug_span, warn};
 
 use super::attachments::Attacher;
-use super::cache::{ResponseCache, cache_key};
+use super::cache::ResponseCache;
 use super::guard::{Guarded, PANIC_HINT, guard};
 use super::meter::Meter;
 use super::model::{Model, ModelCall};
@@ -82,7 +82,11 @@ impl Executor {
             model.count_interrupted(turn.interrupted_requests, &turn.request, meter);
         }
         let cache = match (context.cache, turn.max_cache_age) {
-            (Some(store), Some(max_age)) => Some(ResponseCache { store, max_age }),
+            (Some(store), Some(max_age)) => Some(ResponseCache {
+                store,
+                max_age,
+                candidate_of: turn.candidate_of,
+            }),
             _ => None,
         };
 
@@ -130,14 +134,17 @@ impl Executor {
         cache: Option<ResponseCache<'_>>,
     ) -> Result<TurnResult, GatewayError> {
         let Some(model) = self.models.get(call.name) else {
-            let message = format!("the model `{}` has no gateway", call.name);
+            let message = match self.unavailable_models.get(call.name) {
+                Some(reason) => reason.clone(),
+                None => format!("the model `{}` has no gateway", call.name),
+            };
             return Err(GatewayError::mistaken(message));
         };
 
         let Some(cache) = cache else {
             return self.send_with_files(model, call).await;
         };
-        let key = cache_key(&model.params.identity, call.request);
+        let key = cache.key(&model.params.identity, call.request);
         if let Some(reply) = cache.get(&key).await {
             debug!(model = call.name, %key, "the response cache has the answer");
             return Ok(TurnResult {

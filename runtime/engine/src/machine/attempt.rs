@@ -66,6 +66,12 @@ impl Machine {
             Action::Call(grant) => self.run_call_step(cursor, grant),
             Action::Workflow(child) => {
                 let input = self.ensure_attempt(cursor, StepKind::Workflow)?.clone();
+                if let Some(fixtures) = &self.fixtures
+                    && let Some(result) = fixtures.child_result(&cursor.path, &self.state)
+                {
+                    self.succeed(cursor.clone(), result?);
+                    return Ok(());
+                }
                 self.enter_workflow(Arc::clone(child), Some(cursor.clone()), input);
                 Ok(())
             }

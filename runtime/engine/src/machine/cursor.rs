@@ -143,6 +143,7 @@ impl StepCursor {
             upstream: upstream.map(|&step| self.frame.step_path(step)).collect(),
             scope: Map::new(),
             assignment_key: None,
+            model_reason: None,
         }
     }
 

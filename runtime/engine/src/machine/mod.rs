@@ -37,6 +37,7 @@
 //!   an item that waits make room for another, and `kept_items` takes items over in a fork.
 //! - **A skill** is chosen in `route` and `rollout`, and `skill` runs its loop. `turn` asks the
 //!   model, with the help of `guidance` and `budget`, and `reply` validates what it says.
+//!   `monitors` scores the answer, and `shadows` asks for a rollout's candidate to try the step.
 //! - **A call** gets its arguments in `proposal`, is authorized in `policy`, is sent in `call`, and
 //!   ends in `call_result`. `doubt` hands it to a person if its outcome is unknown.
 //! - **Waits** of every kind are in `wait`. `approval` is the step that waits for a person, and
@@ -57,6 +58,7 @@ mod for_each;
 pub(crate) mod gates;
 mod guidance;
 mod kept_items;
+mod monitors;
 mod other_skills;
 mod policy;
 mod proposal;
@@ -65,6 +67,7 @@ mod repeat;
 mod reply;
 mod rollout;
 mod route;
+mod shadows;
 mod skill;
 mod slots;
 mod turn;
@@ -92,6 +95,7 @@ use self::workflow::WorkflowProgress;
 use crate::capability::CallError;
 use crate::event::{Event, Fact, RunHeader};
 use crate::rehearsal::Script;
+use crate::simulation::Fixtures;
 use crate::{
     CallRecord, Estimate, Failure, Ledger, Path, RUNTIME_VERSION, RunId, RunState, Timestamp, store,
 };
@@ -130,6 +134,8 @@ pub struct Machine {
     ledger: Ledger,
     /// What takes the place of the outside world, if this is a rehearsal.
     script: Option<Script>,
+    /// What may take the place of child workflows, if this is a simulation.
+    fixtures: Option<Arc<Fixtures>>,
     /// Whether the driver is about to stop, so that nothing new may be sent.
     is_winding_down: bool,
 }
@@ -156,6 +162,7 @@ impl Machine {
             policy: None,
             ledger: Ledger::default(),
             script: None,
+            fixtures: None,
             is_winding_down: false,
         }
     }
@@ -219,6 +226,11 @@ impl Machine {
     /// Sets the policy that authorizes every call from now on.
     pub fn set_policy(&mut self, policy: Option<Arc<Policy>>) {
         self.policy = policy;
+    }
+
+    /// Lets the fixtures of a simulation take the place of child workflows.
+    pub(crate) fn set_fixtures(&mut self, fixtures: Arc<Fixtures>) {
+        self.fixtures = Some(fixtures);
     }
 
     /// Sets what the run's forks, and the runs that it is a fork of, have sent.

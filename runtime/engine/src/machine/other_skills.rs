@@ -24,9 +24,15 @@ impl Machine {
     ) -> Result<Option<Vec<SkillUse>>, Failure> {
         let mut uses = Vec::new();
         for MentionedSkill { name, resolved, .. } in &skill.mentioned {
-            let Some(side) = self.pick_side(cursor, resolved) else {
-                return Ok(None);
-            };
+            let mut side = Side::Stable;
+            let mut assignment_key = None;
+            if !resolved.has_model_trial() {
+                let Some(picked) = self.pick_side(cursor, resolved) else {
+                    return Ok(None);
+                };
+                side = picked;
+                assignment_key = self.assignment_key(cursor, resolved);
+            }
             let version = version_on(side, resolved);
             self.check_not_rolled_back(cursor, &version)?;
 
@@ -35,7 +41,7 @@ impl Machine {
                 skill: SkillUsed::from(&version.prepared.skill),
                 arm: version.arm,
                 used_as: UsedAs::Mention,
-                assignment_key: self.assignment_key(cursor, resolved),
+                assignment_key,
                 candidate: None,
             });
         }
@@ -83,7 +89,7 @@ impl Machine {
         let language = self.language_of(skill);
         Some(SkillContext {
             own: skill.resolved.prepared.clone(),
-            mentioned: mentioned_versions(skill, activity),
+            mentioned: mentioned_versions(skill, &activity.skill_uses),
             loaded,
             language_skills: language
                 .map(|language| language.skills())
@@ -96,11 +102,10 @@ impl Machine {
 }
 
 /// Returns each skill that the prompt names, with only the version that the attempt has got.
-pub(super) fn mentioned_versions(skill: &SkillCall, activity: &Activity) -> Vec<MentionedSkill> {
+pub(super) fn mentioned_versions(skill: &SkillCall, uses: &[SkillUse]) -> Vec<MentionedSkill> {
     let mut versions = Vec::new();
     for mentioned in &skill.mentioned {
-        let mut uses = activity.skill_uses.iter();
-        let latest = uses.rfind(|usage| usage.name == mentioned.name);
+        let latest = uses.iter().rfind(|usage| usage.name == mentioned.name);
         let side = match latest {
             Some(usage) if usage.arm == Arm::Canary => Side::Candidate,
             _ => Side::Stable,
@@ -118,7 +123,7 @@ pub(super) fn mentioned_versions(skill: &SkillCall, activity: &Activity) -> Vec<
 /// Returns the first message of a prompt that names a skill in another version than the one that it
 /// was composed with. Otherwise the briefing has the text, and the log need not repeat it.
 pub(super) fn recomposed_prompt(skill: &SkillCall, activity: &Activity) -> Option<String> {
-    let versions = mentioned_versions(skill, activity);
+    let versions = mentioned_versions(skill, &activity.skill_uses);
     let mut prefix = MessagePrefix::default();
     let mut differs = false;
 

@@ -13,7 +13,6 @@ use stipule_rollout::{Assignment, Sample};
 use crate::capability::CallError;
 use crate::event::Event;
 use crate::gateway::{Reply, Request, Tool};
-use crate::rehearsal::Shadow;
 use crate::skill_context::SkillContext;
 use crate::{Estimate, Failure, Path, Timestamp, store};
 
@@ -114,8 +113,10 @@ pub struct Transition {
     pub effects: Vec<Effect>,
     /// The samples for the guards of rollouts, which belong in the same commit.
     pub samples: Vec<Sample>,
-    /// The candidate versions to try once the run has been released.
-    pub shadows: Vec<Shadow>,
+    /// The scores that monitors have given, which belong in the same commit.
+    pub feedback: Vec<store::Feedback>,
+    /// The shadows and judges that are to follow, which belong in the same commit.
+    pub follow_ups: Vec<store::FollowUp>,
 }
 
 /// What the executor needs in order to get one turn answered.
@@ -133,6 +134,9 @@ pub struct Turn {
     pub earlier_tools: Option<Vec<Tool>>,
     /// How old a cached answer may be. Without this, the cache is not used.
     pub max_cache_age: Option<Duration>,
+    /// The rollout whose candidate model this turn asks. Its answers are cached apart from all
+    /// others.
+    pub candidate_of: Option<u32>,
     /// When the turn is to be abandoned.
     pub deadline: Option<Timestamp>,
     /// The turn's share of its budgets.

@@ -80,6 +80,7 @@ impl Machine {
         match verdict {
             ReplyVerdict::Valid(output) => {
                 self.sample_attempt(cursor, None);
+                self.monitor_answer(cursor, skill, &output);
                 self.succeed_with_skill(cursor, skill, output);
                 return Ok(());
             }

@@ -1,23 +1,19 @@
 //! A run's part in rollouts: which version of a skill it gets, and the samples that it yields.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 use stipule_contracts::Digest;
-use stipule_plan::{Arm, Resolved, SkillCall};
+use stipule_plan::{Resolved, SkillCall};
 use stipule_rollout::{Assignment, Observed, Phase, Sample, Side};
 use stipule_source::json;
 
 use super::Machine;
 use super::cursor::StepCursor;
-use super::other_skills::mentioned_versions;
 use super::walk::WorkItem;
 use crate::event::{AssignmentKey, Fact};
-use crate::record::{SkillUsed, UsedAs};
-use crate::rehearsal::{Script, Shadow};
-use crate::state::Activity;
+use crate::record::SkillUsed;
 use crate::{Failure, FailureKind, Path};
 
 /// What the machine remembers about the rollouts that the run has reached.
@@ -30,10 +26,6 @@ pub(super) struct Rollouts {
     confirmed: HashSet<AssignmentKey>,
     /// The versions that had been rolled back when this driver took over.
     rolled_back: Vec<SkillUsed>,
-    /// The work for which a shadow has been requested, with the number of the rollout.
-    shadowed: HashSet<(Path, u32)>,
-    /// The run's input, which all of its shadows share.
-    run_input: Option<Arc<Value>>,
 }
 
 impl Rollouts {
@@ -86,6 +78,9 @@ impl Machine {
         cursor: &StepCursor,
         skill: &'s SkillCall,
     ) -> Option<&'s SkillCall> {
+        if skill.exemption.is_some() {
+            return Some(skill);
+        }
         match (self.pick_side(cursor, &skill.resolved)?, &skill.candidate) {
             (Side::Candidate, Some(candidate)) => Some(candidate),
             _ => Some(skill),
@@ -187,16 +182,30 @@ impl Machine {
 
         // Several uses of one skill are one decision for its rollout.
         let mut keys = IndexSet::new();
-        keys.extend(activity.start.assignment_key.clone());
+        // An attempt can begin in a rollout, and be resumed on a model that is no part of it.
+        if skill.exemption.is_none() {
+            keys.extend(activity.start.assignment_key.clone());
+        }
         for usage in &activity.skill_uses {
             keys.extend(usage.assignment_key.clone());
         }
 
         let is_outage = failure.is_some_and(|failure| failure.is_outage);
+        let has_fallen_back = activity.attempt.has_fallen_back;
         for key in keys {
-            let Some(sample) = self.make_sample(cursor, &key, failure) else {
+            let Some(mut sample) = self.make_sample(cursor, &key, failure) else {
                 continue;
             };
+
+            // A fallback's answer says nothing about the arm's model, but that it could not answer.
+            let is_own_rollout = skill.resolved.rollout == Some(sample.rollout);
+            if is_own_rollout && skill.is_in_model_trial() && has_fallen_back {
+                if sample.phase == Phase::Shadow {
+                    continue;
+                }
+                count_as_outage(&mut sample);
+            }
+
             if sample.phase != Phase::Shadow {
                 self.transition.samples.push(sample);
             } else if skill.is_confined() && !is_outage {
@@ -235,79 +244,11 @@ impl Machine {
             is_first,
         })
     }
-
-    /// Asks the driver to try the candidate on what the stable version was given, once for a path.
-    fn request_shadow(&mut self, cursor: &StepCursor, skill: &SkillCall, sample: Sample) {
-        let Some(activity) = self.state.activity(&cursor.path) else {
-            return;
-        };
-        let is_new = self
-            .rollouts
-            .shadowed
-            .insert((cursor.path.clone(), sample.rollout));
-        if !is_new {
-            return;
-        }
-
-        let run_input = self
-            .rollouts
-            .run_input
-            .get_or_insert_with(|| Arc::new(cursor.run_input().clone()));
-        let mut script = Script {
-            reads_live: true,
-            workflows: cursor.workflow_names(),
-            ..Script::recorded(activity, &self.state, Arc::clone(run_input))
-        };
-        let Some(candidate) = with_candidate(skill, activity, sample.rollout, &mut script) else {
-            return;
-        };
-
-        let plan = &cursor.frame.plan;
-        self.transition.shadows.push(Shadow {
-            plan: plan.shadow(cursor.step(), cursor.path.as_str(), &candidate),
-            script,
-            sample,
-        });
-    }
 }
 
-/// Returns the call of an attempt with a rollout's candidate in place of its stable version.
-///
-/// That version may be the step's own, one that the prompt names, or one that the model has loaded.
-/// For the last of these, it is the script that changes.
-fn with_candidate(
-    skill: &SkillCall,
-    activity: &Activity,
-    rollout: u32,
-    script: &mut Script,
-) -> Option<SkillCall> {
-    if skill.resolved.rollout == Some(rollout) {
-        return skill.candidate.as_deref().cloned();
+fn count_as_outage(sample: &mut Sample) {
+    if let Observed::Single { value, .. } = &mut sample.observed {
+        value.has_failed = true;
+        value.is_outage = true;
     }
-
-    let mut call = skill.clone();
-    call.mentioned = mentioned_versions(skill, activity);
-    let mut has_candidate = false;
-
-    for (planned, version) in skill.mentioned.iter().zip(&mut call.mentioned) {
-        if planned.resolved.rollout == Some(rollout)
-            && let Some(candidate) = &planned.resolved.candidate
-        {
-            version.resolved = Resolved::new(Arc::clone(candidate), Arm::Shadow);
-            has_candidate = true;
-        }
-    }
-
-    for usage in &mut script.skill_uses {
-        let is_in_rollout = matches!(usage.assignment_key, Some((number, _)) if number == rollout);
-        if is_in_rollout && let Some(candidate) = usage.candidate.take() {
-            // The guidance has the stable version's text, so it is composed again.
-            script.recomposes_guidance |= usage.used_as == UsedAs::LanguageSkill;
-            usage.skill = candidate;
-            usage.arm = Arm::Shadow;
-            has_candidate = true;
-        }
-    }
-
-    if has_candidate { Some(call) } else { None }
 }

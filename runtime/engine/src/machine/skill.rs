@@ -61,9 +61,14 @@ impl Machine {
             }
         }
 
+        let mut assignment_key = None;
+        if skill.exemption.is_none() {
+            assignment_key = self.assignment_key(cursor, &skill.resolved);
+        }
         let start = AttemptStart {
             scope,
-            assignment_key: self.assignment_key(cursor, &skill.resolved),
+            assignment_key,
+            model_reason: skill.model_reason().map(Into::into),
             ..cursor.new_start(StepKind::Skill(skill.pin()), input)
         };
         self.record(&cursor.path, Fact::Started(Box::new(start)));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use stipule_contracts::Schema;
-use stipule_plan::SkillCall;
+use stipule_plan::{Arm, SkillCall};
 
 use super::cursor::{Level, StepCursor};
 use super::{Effect, Machine, ToolOffer, Turn};
@@ -37,6 +37,10 @@ impl Machine {
         let Some(activity) = self.state.activity(&cursor.path) else {
             return Ok(());
         };
+        let mut candidate_of = None;
+        if skill.is_in_model_trial() && skill.resolved.arm == Arm::Canary {
+            candidate_of = skill.resolved.rollout;
+        }
         let turn = Turn {
             path: cursor.path.clone(),
             models: Arc::clone(&skill.models),
@@ -44,6 +48,7 @@ impl Machine {
             tools: self.tool_offers(cursor, skill),
             earlier_tools: activity.tools.clone(),
             max_cache_age: skill.cache,
+            candidate_of,
             deadline: cursor.deadline,
             allowance: self.allowance(cursor),
             interrupted_requests: activity.attempt.unanswered_turns,

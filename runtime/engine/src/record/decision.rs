@@ -42,6 +42,9 @@ pub struct Decision {
     pub other_skills: Vec<OtherSkill>,
     /// The model of the latest turn. It is absent if no model was asked.
     pub model: Option<ModelUsed>,
+    /// How rollouts affected the choice of that model, unless `arm_reason` says that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model_reason: Option<String>,
     /// The version of stipule that began the attempt.
     pub runtime_version: String,
     /// The principal that the run acts for.

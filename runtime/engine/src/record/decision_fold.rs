@@ -7,12 +7,12 @@ use indexmap::IndexMap;
 use serde_json::Value;
 use stipule_contracts::Digest;
 use stipule_contracts::skill::ContextSource;
-use stipule_plan::{Arm, Briefing, built_in};
+use stipule_plan::{Arm, Briefing, ModelId, built_in};
 use stipule_rollout::{Assignment, Phase, Side};
 
 use super::decision::{Decision, ModelUsed, OtherSkill, SkillUsed, TurnTaken, UsedAs};
 use crate::event::{
-    AssignmentKey, AttemptStart, CallPurpose, Event, Fact, HumanResponse, StepKind,
+    AssignmentKey, AttemptStart, CallPurpose, Event, Fact, HumanResponse, SkillPin, StepKind,
 };
 use crate::gateway::Role;
 use crate::rehearsal::Script;
@@ -69,6 +69,8 @@ struct OpenDecision<'a> {
     /// Its index in the fold's decisions.
     index: usize,
     briefing: Option<&'a Briefing>,
+    /// The model of its arm, if a rollout of a model has assigned it one.
+    model_of_arm: Option<&'a ModelId>,
 }
 
 impl<'a> DecisionFold<'a> {
@@ -110,6 +112,7 @@ impl<'a> DecisionFold<'a> {
         let open = OpenDecision {
             index: self.decisions.len(),
             briefing: pin.and_then(|pin| self.briefings.get(&pin.briefing)),
+            model_of_arm: assignment.and(pin).and_then(SkillPin::model_of_arm),
         };
         self.open.insert(&event.path, open);
 
@@ -125,6 +128,7 @@ impl<'a> DecisionFold<'a> {
             arm_reason: pin.map(|pin| arm_reason(pin.arm, assignment).to_owned()),
             other_skills: Vec::new(),
             model: None,
+            model_reason: start.model_reason.as_deref().map(str::to_owned),
             runtime_version: self.runtime_version.to_owned(),
             principal: header.principal.name().to_owned(),
             user: header.principal.user.clone(),
@@ -160,6 +164,11 @@ impl<'a> DecisionFold<'a> {
 
         match fact {
             Fact::TurnRequested(model) => {
+                if open.model_of_arm.is_some_and(|own| *own != **model) {
+                    let reason = "it left its rollout when it was resumed on another model";
+                    decision.arm = Some(Arm::Stable);
+                    decision.arm_reason = Some(reason.to_owned());
+                }
                 decision.model = Some(ModelUsed {
                     asked: (**model).clone(),
                     answered: None,
@@ -176,6 +185,7 @@ impl<'a> DecisionFold<'a> {
                 decision.status = Status::Running;
                 decision.responses.push(HumanResponse {
                     receipt: None,
+                    scores: Vec::new(),
                     ..(**response).clone()
                 });
             }
@@ -387,7 +397,8 @@ fn add_upstream_skills(decisions: &mut [Decision]) {
     }
 }
 
-fn arm(planned: Arm, assignment: Option<&Assignment>) -> Arm {
+/// Returns the arm of an attempt, given that of its pin and what its rollout has assigned.
+pub(crate) fn arm(planned: Arm, assignment: Option<&Assignment>) -> Arm {
     let Some(assignment) = assignment else {
         return planned;
     };

@@ -7,6 +7,7 @@ mod timeline;
 mod wait_outcome;
 
 pub use self::decision::{Decision, ModelUsed, OtherSkill, SkillUsed, TurnTaken, UsedAs};
+pub(crate) use self::decision_fold::arm;
 pub use self::run::{FailedItems, Run, StepResult};
 pub use self::timeline::{Span, SpanListener, SpanWork, Timeline};
 pub use self::wait_outcome::{TakenEvent, WaitOutcome};

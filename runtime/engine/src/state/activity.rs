@@ -71,6 +71,8 @@ pub(crate) struct Attempt {
     pub proposed: Option<Value>,
     /// The data of the external event that ended the attempt's wait.
     pub event_data: Option<Value>,
+    /// Whether a fallback has answered any turn.
+    pub has_fallen_back: bool,
     cost_usd: f64,
     is_unpriced: bool,
     model_millis: u64,
@@ -230,6 +232,7 @@ impl Activity {
             Fact::TurnAnswered {
                 reply,
                 cost,
+                fallback,
                 is_cached,
                 millis,
                 ..
@@ -240,6 +243,7 @@ impl Activity {
                 self.attempt.is_unpriced |= cost.is_none();
                 self.attempt.model_millis += millis;
                 self.attempt.has_cache_hit |= is_cached;
+                self.attempt.has_fallen_back |= fallback.is_some();
                 self.add_reply(reply);
             }
             Fact::RequestsLost(estimate) => {

@@ -18,6 +18,7 @@ mod endings;
 mod file_inputs;
 mod flow;
 mod guidance;
+mod models;
 mod resolver;
 mod route;
 mod single_skill;

@@ -141,6 +141,7 @@ fn check_skill(
 
     let mut pinned = PinnedSkills::default();
     pinned.insert(&reference, Resolved::new(Arc::clone(prepared), Arm::Forced));
+    pinned.set_promoted_models(|id| settings.promoted_models.get(id).cloned());
     let bindings = Bindings::new(settings, &pinned);
 
     let resolver = Resolver::Bound(&graph, &bindings);

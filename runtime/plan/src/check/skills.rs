@@ -1,4 +1,4 @@
-//! Binding a step's skill to its models and grants, and checking that they suit it.
+//! Binding a step's skill to its grants, and checking that they and its models suit it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,50 +14,9 @@ use crate::built_in::SKILL_TOOL;
 use crate::policy::{Contract, Grant};
 use crate::settings::TOOLS_FEATURE;
 use crate::workflow::WrittenStep;
-use crate::{ModelId, ModelOptions, ModelProfile, Resolved, SkillCall, normalize_feature};
+use crate::{ModelProfile, Resolved, SkillCall, normalize_feature};
 
-const DEFAULT_MAX_TURNS: u32 = 16;
-/// This is about 25,000 tokens.
-const DEFAULT_MAX_TOOL_RESULT_BYTES: u32 = 80_000;
-const DEFAULT_REPAIRS: u32 = 2;
 const MAX_TOOL_NAME_LENGTH: usize = 64;
-
-/// The models that answer for a skill in one step, and how they are asked.
-pub(super) struct ModelBinding {
-    options: ModelOptions,
-    models: Arc<[Arc<ModelId>]>,
-    is_confined: bool,
-}
-
-impl ModelBinding {
-    pub(super) fn into_call(
-        self,
-        reference: &SkillRef,
-        resolved: Resolved,
-        grants: IndexMap<String, Grant>,
-    ) -> SkillCall {
-        let options = self.options;
-        let max_tool_result_bytes = options
-            .max_tool_result_bytes
-            .unwrap_or(DEFAULT_MAX_TOOL_RESULT_BYTES);
-
-        SkillCall {
-            reference: reference.clone(),
-            resolved,
-            models: self.models,
-            is_confined: self.is_confined,
-            cache: options.cache.filter(|lifetime| !lifetime.is_zero()),
-            repairs: options.repairs.unwrap_or(DEFAULT_REPAIRS),
-            max_turns: options.max_turns.unwrap_or(DEFAULT_MAX_TURNS),
-            max_tool_result_bytes: max_tool_result_bytes as usize,
-            grants,
-            guidance: None,
-            candidate: None,
-            mentioned: Vec::new(),
-            step_tools: Vec::new(),
-        }
-    }
-}
 
 impl Checker<'_> {
     /// Resolves a reference, and binds its version and its candidate.
@@ -78,7 +37,7 @@ impl Checker<'_> {
 
         let bind_version = |version: Resolved| {
             let grants = self.grants(&version.prepared.skill, mention, refusals);
-            let models = self.bind_models(reference, step);
+            let models = self.bind_models_of_version(reference, &version, step);
             let mut call = models.into_call(reference, version, grants);
             self.add_step_tools(&mut call, step, refusals);
             self.with_guidance(call, step)
@@ -121,32 +80,6 @@ impl Checker<'_> {
         }
     }
 
-    /// Chooses the model that answers for a skill in a step, and its fallbacks.
-    pub(super) fn bind_models(&self, reference: &SkillRef, step: &WrittenStep) -> ModelBinding {
-        let options = self.settings.options(&reference.id, &step.model);
-        let first = match &options.model {
-            Some((name, mention)) => self.settings.model(name, mention),
-            None => self.settings.model("default", &step.span),
-        };
-
-        let Some(first) = self.report.keep(first) else {
-            // A placeholder keeps an unknown model from hiding mistakes in the steps that read
-            // this one.
-            return ModelBinding {
-                options,
-                models: [Arc::default()].into(),
-                is_confined: true,
-            };
-        };
-
-        let profiles = self.settings.with_fallbacks(first);
-        ModelBinding {
-            options,
-            models: profiles.iter().map(|model| Arc::clone(&model.id)).collect(),
-            is_confined: profiles.iter().all(|model| model.is_confined()),
-        }
-    }
-
     /// Returns what policy says of each capability that a skill requires.
     fn grants(&self, skill: &Skill, mention: &Span, refusals: &Report) -> IndexMap<String, Grant> {
         let metadata = &skill.definition.metadata;
@@ -180,11 +113,12 @@ impl Checker<'_> {
             self.check_tool_names(version);
             self.check_features(version, step);
             self.check_files_are_readable(version, step);
+            for model in version.models.iter() {
+                self.step_models.push(model.name.clone());
+            }
         }
 
-        for model in call.models.iter() {
-            self.step_models.push(model.name.clone());
-        }
+        self.check_model_routing(call, step);
         self.uses.add_skill(call);
     }
 

@@ -5,7 +5,7 @@
 //!
 //! `scan` finds the expressions in a text, and `lower` turns each into a `tree`. `eval` gives the
 //! value of a tree, and `typing` gives its type. Those two mirror each other, so a change to one
-//! needs the same change to the other.
+//! needs the same change to the other. `origin` says where the parts of a value were copied from.
 
 mod arithmetic;
 mod compare;
@@ -19,6 +19,7 @@ mod index;
 mod limits;
 mod lower;
 mod names;
+mod origin;
 mod placeholders;
 mod places;
 mod render;
@@ -40,6 +41,7 @@ pub use self::error::EvalError;
 use self::eval::Evaluator;
 pub(crate) use self::filters::millis_since_epoch;
 pub use self::formula::{Form, Formula};
+pub use self::origin::{Key, Origin, Origins};
 pub(crate) use self::places::Place;
 use self::scan::Layout;
 pub use self::scope::{Scope, With};

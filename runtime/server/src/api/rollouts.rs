@@ -1,6 +1,4 @@
-//! Starting and steering rollouts, and taking the feedback that their guards use.
-
-use std::slice;
+//! Starting, steering and showing rollouts.
 
 use axum::Json;
 use schemars::JsonSchema;
@@ -9,7 +7,7 @@ use serde_json::Value;
 use stipule_engine::rollout::{
     Conditions, RolloutCommand, RolloutConfig, RolloutState, RolloutStatus, Stage,
 };
-use stipule_service::{ChangeOptions, RunSelector, Score, StartOptions, StoredScores};
+use stipule_service::{ChangeOptions, StartOptions};
 use stipule_source::json;
 use stipule_workspace::{Error, parse_reference};
 
@@ -17,25 +15,6 @@ use super::request::{ApiRequest, Nothing};
 use crate::error::ApiError;
 
 type StatusResult = Result<Json<RolloutStatus>, ApiError>;
-
-pub(super) async fn feedback(
-    request: ApiRequest<Nothing, Score>,
-) -> Result<Json<StoredScores>, ApiError> {
-    // The service would also take `last` or the start of an id, which could be anybody's run.
-    let services = request.services();
-    services
-        .history()
-        .find(&RunSelector::Exact(request.body.run.clone()))
-        .await?;
-
-    let scores = slice::from_ref(&request.body);
-    Ok(Json(
-        services
-            .scores()
-            .add(scores, &request.identity.caller())
-            .await?,
-    ))
-}
 
 pub(super) async fn list(request: ApiRequest) -> Result<Json<Vec<RolloutStatus>>, ApiError> {
     Ok(Json(request.services().rollout_reports().list().await?))
@@ -53,16 +32,23 @@ pub(super) async fn show(request: ApiRequest) -> StatusResult {
     }
 }
 
+pub(super) async fn history(request: ApiRequest) -> Result<Json<Vec<RolloutStatus>>, ApiError> {
+    let reports = request.services().rollout_reports();
+    Ok(Json(reports.history(&request.skill()?).await?))
+}
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewRollout {
-    /// `ID@VERSION`, which must be published.
+    /// `ID@VERSION`, which must be published. With a `model`, the id alone keeps the stable version.
     skill: String,
+    /// The name of a model in `stipule.yaml`, which the candidate runs on.
+    model: Option<String>,
     /// An optional `"shadow"`, followed by increasing percentages of the traffic.
     stages: Option<Vec<Value>>,
     /// The number of samples of the candidate that each stage needs.
     min_samples: Option<u64>,
-    /// The names of the feedback scores that also get a guard.
+    /// The names of the monitors or feedback scores that also get a guard.
     #[serde(default)]
     metrics: Vec<String>,
     #[serde(default)]
@@ -72,7 +58,7 @@ pub(super) struct NewRollout {
     reason: Option<String>,
     /// The state that the skill's latest rollout must be in. Otherwise the answer is 409.
     expect: Option<RolloutState>,
-    /// Lets a version that has been rolled back get traffic again.
+    /// Lets a candidate that has been rolled back get traffic again.
     #[serde(default)]
     force: bool,
 }
@@ -97,6 +83,7 @@ pub(super) async fn start(request: ApiRequest<Nothing, NewRollout>) -> StatusRes
         config,
         skip_eval: body.skip_eval,
         change: ChangeOptions {
+            model: body.model,
             reason: body.reason,
             conditions: Conditions {
                 expect: body.expect,
@@ -123,11 +110,13 @@ fn parse_stages(stages: &[Value]) -> Result<Vec<Stage>, Error> {
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Reasoned")]
 pub(super) struct CommandBody {
+    /// The candidate's model. Only `promote` may name another than that of the latest rollout.
+    model: Option<String>,
     /// A reason, which is saved in the rollout's history.
     reason: Option<String>,
     /// The state that the skill's latest rollout must be in. Otherwise the answer is 409.
     expect: Option<RolloutState>,
-    /// Lets `promote` give traffic to a version that has been rolled back.
+    /// Lets `promote` give traffic to a candidate that has been rolled back.
     #[serde(default)]
     force: bool,
 }
@@ -154,11 +143,13 @@ async fn apply(request: CommandRequest, command: RolloutCommand) -> StatusResult
     let skill = request.skill()?;
     let rollouts = request.services().rollouts();
     let CommandBody {
+        model,
         reason,
         expect,
         force,
     } = request.body;
     let options = ChangeOptions {
+        model,
         reason,
         conditions: Conditions { expect, force },
     };

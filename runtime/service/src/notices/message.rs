@@ -40,7 +40,19 @@ pub(super) fn ids_of(topic: &NoticeTopic) -> Value {
             skill,
             candidate,
             stable,
-        } => json!({"skill": skill, "rollout": rollout, "candidate": candidate, "stable": stable}),
+            model,
+        } => {
+            let mut ids = json!({
+                "skill": skill,
+                "rollout": rollout,
+                "candidate": candidate,
+                "stable": stable,
+            });
+            if let Some(model) = model {
+                ids["model"] = model.as_str().into();
+            }
+            ids
+        }
     }
 }
 
@@ -53,8 +65,16 @@ fn sentence(notice: &Notice) -> String {
         } => format!("Step `{step}` of run `{run}` of `{workflow}`"),
         NoticeTopic::Run { run, workflow, .. } => format!("Run `{run}` of `{workflow}`"),
         NoticeTopic::Rollout {
-            skill, candidate, ..
-        } => format!("Version {candidate} of `{skill}`"),
+            skill,
+            candidate,
+            stable,
+            model,
+            ..
+        } => match model {
+            Some(model) if candidate == stable => format!("The model `{model}` for `{skill}`"),
+            Some(model) => format!("Version {candidate} of `{skill}` on the model `{model}`"),
+            None => format!("Version {candidate} of `{skill}`"),
+        },
     };
     let predicate = match notice.kind {
         NoticeKind::Approval => "waits for approval",

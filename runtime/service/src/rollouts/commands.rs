@@ -7,16 +7,17 @@ use stipule_engine::rollout::{
     Conditions, RolloutCommand, RolloutConfig, RolloutRouting, RolloutState, RolloutStatus, Stage,
 };
 use stipule_evals::EvalReport;
-use stipule_plan::{Arm, Resolved, SkillCall};
 use stipule_source::Diagnostic;
 use stipule_workspace::{
     Error, ErrorKind, RegistrySnapshot, Remedy, Result, WorkflowImpact, exact_version,
-    impact_of_registry, spell_reference,
+    impact_of_registry,
 };
 
-use super::preconditions::{Preconditions, UNSTORED, is_new};
-use super::status::{RolloutReports, latest_routing, no_rollout};
+use super::candidate::{Candidates, candidate_model};
+use super::preconditions::{Preconditions, is_new};
+use super::status::{RolloutReports, latest_routing};
 use super::update::{Proposal, RolloutWriter};
+use super::usage::CandidateUsage;
 use crate::backend::Backend;
 use crate::caller::Caller;
 use crate::evals::cases::{EvalOptions, Evals};
@@ -47,6 +48,8 @@ pub struct StartOptions {
 /// What goes with any change to a rollout.
 #[derive(Clone, Debug, Default)]
 pub struct ChangeOptions {
+    /// The name of the candidate's model in the project, if a model is rolled out.
+    pub model: Option<String>,
     /// Why the change is made, for the history.
     pub reason: Option<String>,
     /// What must be true of the skill's rollouts.
@@ -79,13 +82,14 @@ impl RolloutOutcome {
             }
         };
         Err(Error::failed(format!(
-            "nothing was changed, because this version {cause}"
+            "nothing was changed, because the candidate {cause}"
         )))
     }
 }
 
 impl Rollouts {
-    /// Starts giving traffic to a published version, if it breaks no workflow and passes its eval.
+    /// Starts giving traffic to a published version, a model or both, if that breaks no workflow
+    /// and passes its eval.
     pub async fn start(
         &self,
         candidate: &SkillRef,
@@ -99,7 +103,12 @@ impl Rollouts {
         config.validate().map_err(Error::invalid_input)?;
 
         let registry = load_registry(&self.backend, slice::from_ref(candidate)).await?;
-        let routing = new_routing(candidate, &registry)?;
+        let workspace = self.loader.load().await?;
+        let candidates = Candidates {
+            registry: &registry,
+            settings: workspace.settings(),
+        };
+        let routing = candidates.new_routing(candidate, options.change.model.as_deref())?;
         let preconditions =
             Preconditions::for_traffic(&routing, options.change.conditions, &registry);
         self.writer(caller).check_early(&preconditions).await?;
@@ -114,7 +123,11 @@ impl Rollouts {
         let mut reason = "its eval was skipped".to_owned();
         if !options.skip_eval {
             let exact = exact_version(&routing.skill, routing.candidate());
-            let report = self.evals.run(&exact, &EvalOptions::default()).await?;
+            let eval = EvalOptions {
+                model: candidate_model(&routing).map(str::to_owned),
+                ..EvalOptions::default()
+            };
+            let report = self.evals.run(&exact, &eval).await?;
             if !report.passed {
                 return Ok(RolloutOutcome::FailsEval(Box::new(report)));
             }
@@ -142,8 +155,8 @@ impl Rollouts {
 
     /// Promotes, pauses, resumes or rolls back a skill's latest rollout.
     ///
-    /// With a version, `reference` must name that rollout's candidate. Only a promotion may name
-    /// any other published version.
+    /// A version in `reference`, or a model in `options`, must be that of the rollout's candidate.
+    /// Only a promotion may name any other published version, or any other model.
     pub async fn apply(
         &self,
         reference: &SkillRef,
@@ -153,6 +166,7 @@ impl Rollouts {
     ) -> Result<RolloutOutcome> {
         let id = &reference.id;
         let conditions = options.conditions;
+        let model = options.model.as_deref();
         let reason = options.reason.unwrap_or_else(|| DEFAULT_REASON.to_owned());
         let registry = load_registry(&self.backend, &[]).await?;
         conditions
@@ -160,12 +174,18 @@ impl Rollouts {
             .map_err(Error::failed)?;
 
         if command == RolloutCommand::Promote {
+            let workspace = self.loader.load().await?;
+            let candidates = Candidates {
+                registry: &registry,
+                settings: workspace.settings(),
+            };
+            let routing = candidates.routing_to_promote(reference, model)?;
             return self
-                .promote(reference, &registry, conditions, reason, caller)
+                .promote(routing, &registry, conditions, reason, caller)
                 .await;
         }
 
-        let number = match latest_routing(reference, &registry) {
+        let number = match latest_routing(reference, model, &registry) {
             Ok(routing) => routing.number,
             // The caller has looked at a rollout, and another has taken its place since.
             Err(error) if conditions.expect.is_some() => {
@@ -182,13 +202,12 @@ impl Rollouts {
 
     async fn promote(
         &self,
-        reference: &SkillRef,
+        mut routing: RolloutRouting,
         registry: &RegistrySnapshot,
         conditions: Conditions,
         reason: String,
         caller: &Caller,
     ) -> Result<RolloutOutcome> {
-        let mut routing = routing_to_promote(reference, registry)?;
         let preconditions = Preconditions::for_traffic(&routing, conditions, registry);
         let writer = self.writer(caller);
         writer.check_early(&preconditions).await?;
@@ -233,14 +252,7 @@ impl Rollouts {
         registry: &RegistrySnapshot,
         stages: &[Stage],
     ) -> Result<Vec<Diagnostic>> {
-        let candidate = exact_version(&routing.skill, routing.candidate());
-        let before = registry.clone();
-        let after = load_registry(&self.backend, &[candidate])
-            .await?
-            .with_routing(routing.clone());
-        let compare = move |workspace| Ok(impact_of_registry(&workspace, &before, &after));
-        let impacts = self.loader.run(compare).await?;
-
+        let impacts = self.impacts(routing, registry).await?;
         let usage = CandidateUsage::of(routing, &impacts);
         if usage.has_unconfined_model && stages.contains(&Stage::Shadow) {
             let message =
@@ -248,22 +260,47 @@ impl Rollouts {
             return Err(Error::failed(message).with_remedy(Remedy::SkipShadowStage));
         }
 
-        let mut errors = Vec::new();
-        for impact in impacts {
-            errors.extend(impact.new_errors);
+        let mut errors = new_errors(impacts);
+        if errors.is_empty() && routing.models.is_some() && routing.is_live {
+            // A promoted model also answers for the skill's other versions, and a rollout can
+            // promote by itself.
+            let promoted = RolloutRouting {
+                state: RolloutState::Promoted,
+                is_live: false,
+                ..routing.clone()
+            };
+            errors = new_errors(self.impacts(&promoted, registry).await?);
         }
-        if errors.is_empty()
-            && !usage.gets_traffic
-            && let Some(reference) = usage.first_reference
-        {
-            let stable = routing.stable();
-            let candidate = routing.candidate();
-            return Err(Error::failed(format!(
-                "no workflow would use {candidate}, because the workflows ask for `{reference}`; \
-                 change that to a range that includes both the candidate and {stable}"
-            )));
+        if !errors.is_empty() {
+            return Ok(errors);
         }
-        Ok(errors)
+
+        // Ending the holdback of a model must work even if `stipule.yaml` has overruled it.
+        let is_promoted_already = registry.routings().iter().any(|stored| {
+            stored.number == routing.number && stored.state == RolloutState::Promoted
+        });
+        if routing.models.is_none() || !is_promoted_already {
+            usage.require_traffic()?;
+        }
+        if let Some(note) = usage.describe_steps_left_out() {
+            self.reports.notifier.note(&note);
+        }
+        Ok(Vec::new())
+    }
+
+    /// Returns what would become of each workflow if `routing` were the skill's latest rollout.
+    async fn impacts(
+        &self,
+        routing: &RolloutRouting,
+        registry: &RegistrySnapshot,
+    ) -> Result<Vec<WorkflowImpact>> {
+        let candidate = exact_version(&routing.skill, routing.candidate());
+        let before = registry.clone();
+        let after = load_registry(&self.backend, &[candidate])
+            .await?
+            .with_routing(routing.clone());
+        let compare = move |workspace| Ok(impact_of_registry(&workspace, &before, &after));
+        self.loader.run(compare).await
     }
 
     async fn applied(&self, number: u32) -> Result<RolloutOutcome> {
@@ -279,103 +316,10 @@ impl Rollouts {
     }
 }
 
-/// How the workflows would use a rollout's candidate.
-#[derive(Default)]
-struct CandidateUsage {
-    /// The first reference to the skill, if any workflow has one.
-    first_reference: Option<SkillRef>,
-    gets_traffic: bool,
-    /// Whether any step would run it on a model that has tools of its own.
-    has_unconfined_model: bool,
-}
-
-impl CandidateUsage {
-    fn of(routing: &RolloutRouting, impacts: &[WorkflowImpact]) -> Self {
-        let mut usage = Self::default();
-        for plan in impacts.iter().filter_map(|impact| impact.plan.as_ref()) {
-            for call in plan.steps.values().flat_map(|step| step.action.versions()) {
-                usage.count(routing, &call.reference, &call.resolved, call);
-                for mentioned in &call.mentioned {
-                    for version in mentioned.resolved.versions() {
-                        usage.count(routing, &mentioned.reference, &version, call);
-                    }
-                }
-            }
-        }
-        usage
+fn new_errors(impacts: Vec<WorkflowImpact>) -> Vec<Diagnostic> {
+    let mut errors = Vec::new();
+    for impact in impacts {
+        errors.extend(impact.new_errors);
     }
-
-    /// Counts one version of a skill that `call` runs, or that its prompt names.
-    fn count(
-        &mut self,
-        routing: &RolloutRouting,
-        reference: &SkillRef,
-        version: &Resolved,
-        call: &SkillCall,
-    ) {
-        if reference.id != routing.skill {
-            return;
-        }
-        self.first_reference
-            .get_or_insert_with(|| reference.clone());
-
-        if version.prepared.skill.version == *routing.candidate() && version.arm != Arm::WorkingCopy
-        {
-            self.gets_traffic = true;
-            self.has_unconfined_model |= !call.is_confined();
-        }
-    }
-}
-
-/// Returns the routing that a new rollout of `candidate` would have.
-fn new_routing(candidate: &SkillRef, registry: &RegistrySnapshot) -> Result<RolloutRouting> {
-    let id = &candidate.id;
-    if candidate.range.is_none() {
-        return Err(
-            Error::invalid_input(format!("`{id}` has no version number"))
-                .with_help(format!("write `{id}@VERSION`")),
-        );
-    }
-    let Some(published) = registry.highest(candidate) else {
-        return Err(Error::failed(format!(
-            "`{}` is not published; publish it with `stipule skills publish {id}`",
-            spell_reference(candidate)
-        )));
-    };
-
-    let is_open = |routing: &&RolloutRouting| {
-        matches!(routing.state, RolloutState::Active | RolloutState::Paused)
-    };
-    if let Some(open) = registry.routings_of(id).find(is_open) {
-        return Err(Error::failed(format!(
-            "`{id}` already has a rollout of {}; end it first, with `stipule rollout promote \
-             {id}` or `stipule rollout rollback {id}`",
-            open.candidate()
-        )));
-    }
-
-    let version = published.release.version.clone();
-    Ok(RolloutRouting {
-        number: UNSTORED,
-        skill: id.clone(),
-        versions: [registry.displaced_by(id, &version)?, version],
-        state: RolloutState::Active,
-        is_live: true,
-    })
-}
-
-/// Returns the rollout that a promotion of `reference` applies to, which may be a new one.
-fn routing_to_promote(reference: &SkillRef, registry: &RegistrySnapshot) -> Result<RolloutRouting> {
-    let id = &reference.id;
-    match registry.latest_routing(id) {
-        Some(latest) if reference.admits(latest.candidate()) => {
-            if latest.state == RolloutState::RolledBack {
-                // That rollout stays as it is, with its evidence, and a new one takes its place.
-                return new_routing(&exact_version(id, latest.candidate()), registry);
-            }
-            Ok(latest.clone())
-        }
-        _ if reference.range.is_some() => new_routing(reference, registry),
-        _ => Err(no_rollout(id, registry)),
-    }
+    errors
 }

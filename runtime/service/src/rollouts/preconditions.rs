@@ -1,7 +1,9 @@
 //! Refusing a change to a rollout that is not as its caller thinks, or that would undo a rollback.
 
 use stipule_contracts::{SkillId, Version};
-use stipule_engine::rollout::{Conditions, Rollout, RolloutRouting, rollback_of};
+use stipule_engine::rollout::{
+    Conditions, Rollout, RolloutRouting, model_rollback_of, rollback_of,
+};
 use stipule_workspace::{Error, RegistrySnapshot, Remedy, Result};
 
 /// What must be true of a skill's rollouts for a change to them to go ahead.
@@ -10,8 +12,8 @@ use stipule_workspace::{Error, RegistrySnapshot, Remedy, Result};
 pub(super) struct Preconditions {
     pub skill: SkillId,
     conditions: Conditions,
-    /// The version that is to get traffic, if one is.
-    candidate: Option<Version>,
+    /// The rollout whose candidate is to get traffic, if one is.
+    routing: Option<RolloutRouting>,
     /// The published versions that have the candidate's content.
     same_content: Vec<Version>,
 }
@@ -22,7 +24,7 @@ impl Preconditions {
         Self {
             skill: skill.clone(),
             conditions,
-            candidate: None,
+            routing: None,
             same_content: Vec::new(),
         }
     }
@@ -39,6 +41,7 @@ impl Preconditions {
         // A rollout that is under way was let through with its content already.
         let mut same_content = Vec::new();
         if is_new(routing)
+            && routing.changes_version()
             && let Some(published) = registry.get(skill, candidate)
         {
             let versions = registry.versions_sharing_rollback(skill, &published.release.digest);
@@ -48,7 +51,7 @@ impl Preconditions {
         Self {
             skill: skill.clone(),
             conditions,
-            candidate: Some(candidate.clone()),
+            routing: Some(routing.clone()),
             same_content,
         }
     }
@@ -61,10 +64,10 @@ impl Preconditions {
             .map_err(Error::failed)?;
 
         if !self.conditions.force
-            && let Some(candidate) = &self.candidate
+            && let Some(routing) = &self.routing
             && let Some(rollback) = self.rollback_to_undo(&routings)
         {
-            return Err(self.refusal(candidate, rollback, rollouts));
+            return Err(self.refusal(routing, rollback, rollouts));
         }
         Ok(())
     }
@@ -74,7 +77,13 @@ impl Preconditions {
         &self,
         routings: &'r [RolloutRouting],
     ) -> Option<&'r RolloutRouting> {
-        if let Some(rollback) = rollback_of(routings, self.candidate.as_ref()?) {
+        let routing = self.routing.as_ref()?;
+        if routing.models.is_some()
+            && let Some(rollback) = model_rollback_of(routings, routing)
+        {
+            return Some(rollback);
+        }
+        if let Some(rollback) = rollback_of(routings, routing.candidate()) {
             return Some(rollback);
         }
         self.same_content
@@ -84,13 +93,19 @@ impl Preconditions {
 
     fn refusal(
         &self,
-        candidate: &Version,
+        routing: &RolloutRouting,
         rollback: &RolloutRouting,
         rollouts: &[Rollout],
     ) -> Error {
         let skill = &self.skill;
         let rolled_back = rollback.candidate();
-        let mut message = if candidate == rolled_back {
+        let candidate = routing.candidate();
+        let mut message = if rollback.models.is_some() && candidate == rolled_back {
+            format!(
+                "the rollout of {} for `{skill}` has been rolled back",
+                rollback.candidate_name()
+            )
+        } else if candidate == rolled_back {
             format!("`{skill}@{candidate}` has been rolled back")
         } else {
             format!(

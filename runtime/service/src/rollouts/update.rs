@@ -12,6 +12,7 @@ use stipule_engine::store::{RolloutUpdate, StoreError};
 use stipule_workspace::{Error, Result};
 
 use super::preconditions::Preconditions;
+use super::supersede::supersede_all;
 use crate::backend::Backend;
 use crate::caller::Caller;
 
@@ -38,13 +39,7 @@ impl RolloutWriter<'_> {
     /// Checks `preconditions` outside any transaction, so that no eval is run for nothing.
     pub(super) async fn check_early(&self, preconditions: &Preconditions) -> Result<()> {
         let store = self.backend.store().await?;
-        let mut rollouts = Vec::new();
-        for routing in store.routings().await? {
-            if routing.skill == preconditions.skill {
-                rollouts.push(store.rollout(routing.number).await?);
-            }
-        }
-        preconditions.check(&rollouts)
+        preconditions.check(&store.rollouts_of(&preconditions.skill).await?)
     }
 
     /// Applies a command to the rollout `number`, which must still be its skill's latest.
@@ -98,6 +93,9 @@ impl RolloutWriter<'_> {
                         .map_err(Error::failed)?;
                 }
             }
+            if let Some(models) = &rollout.models {
+                supersede_all(rollouts.iter_mut(), &models.setting, Timestamp(now));
+            }
             rollouts.push(rollout);
             Ok(())
         })
@@ -147,7 +145,10 @@ impl Proposal {
     fn to_rollout(&self, by: &str, now: u64) -> Result<Rollout> {
         let mut reason = self.reason.clone();
         if let Some(rollback) = self.preconditions.rollback_to_undo(&self.seen) {
-            reason += &format!("; forced after the rollback of {}", rollback.candidate());
+            reason += &format!(
+                "; forced after the rollback of {}",
+                rollback.candidate_name()
+            );
         }
         let start = HistoryEntry {
             at: now,
@@ -160,6 +161,7 @@ impl Proposal {
         let versions = self.routing.versions.clone();
         let salt = RandomState::new().hash_one(now);
         let mut rollout = Rollout::new(skill, versions, self.config.clone(), salt, start);
+        rollout.models.clone_from(&self.routing.models);
         if let Some(reason) = &self.promotion_reason {
             rollout
                 .apply(RolloutCommand::Promote, by, reason, now)

@@ -1,5 +1,5 @@
-//! Keeping a runner's versions in step with the rollouts, so that a rollback reaches the rest of a
-//! batch.
+//! Keeping a runner's versions and models in step with the rollouts, so that a rollback reaches the
+//! rest of a batch.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -239,11 +239,19 @@ impl PlanRefresher {
         } else {
             "rolled back"
         };
-        Ok(format!(
-            "`{}@{}` has been {outcome}: {reason}",
-            ended.skill,
-            ended.candidate()
-        ))
+        let skill = &ended.skill;
+        let version = ended.candidate();
+        let candidate = match &ended.models {
+            None => format!("`{skill}@{version}`"),
+            Some(models) if ended.changes_version() => {
+                format!(
+                    "`{skill}@{version}` on the model `{}`",
+                    models.candidate.name
+                )
+            }
+            Some(models) => format!("the model `{}` for `{skill}`", models.candidate.name),
+        };
+        Ok(format!("{candidate} has been {outcome}: {reason}"))
     }
 }
 
@@ -260,8 +268,19 @@ impl CurrentPlan {
 
     /// Returns whether its runs get a rollout's candidate without asking that rollout.
     fn uses_promoted_candidate(&self) -> bool {
+        let skills = &self.template.plan.uses.skills;
+        if skills
+            .values()
+            .any(|resolved| resolved.models.promoted.is_some())
+        {
+            return true;
+        }
+
         for routing in self.routings.iter() {
-            for resolved in self.template.plan.uses.skills.values() {
+            if !routing.changes_version() {
+                continue;
+            }
+            for resolved in skills.values() {
                 let skill = &resolved.prepared.skill;
                 let is_candidate =
                     *skill.id() == routing.skill && skill.version == *routing.candidate();

@@ -20,6 +20,7 @@ use crate::blocking::blocking;
 use crate::caller::Caller;
 use crate::planner::RunOptions;
 use crate::registry::{load_registry, load_rolled_back_skills};
+use crate::rollouts::supersede::OutdatedPromotions;
 use crate::runs::runner::{Runner, RunnerFactory};
 use crate::services::Services;
 use crate::triggers::TriggeredWorkflow;
@@ -167,12 +168,16 @@ impl Snapshot {
         if diagnostics.iter().any(Diagnostic::is_error) {
             rolled_back = load_rolled_back_skills(services.backend(), &planner.registry).await?;
         }
-        let (workflows, warnings, triggered) = blocking(move || {
+        let (workflows, warnings, triggered, outdated) = blocking(move || {
             let (workflows, warnings) = planner.plan_all(diagnostics, &rolled_back)?;
             let triggered = planner.plan_triggers(&workflows)?;
-            Ok((workflows, warnings, triggered))
+            let outdated = OutdatedPromotions::find(&planner.workspace, &planner.registry);
+            Ok((workflows, warnings, triggered, outdated))
         })
         .await?;
+        outdated
+            .supersede(services.backend(), services.notifier())
+            .await?;
 
         tracing::info!(workflows = workflows.len(), "checked the project");
         Ok(Self {

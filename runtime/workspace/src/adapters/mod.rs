@@ -7,6 +7,7 @@ mod context;
 mod credentials;
 #[cfg(feature = "embedded")]
 mod embedded;
+mod for_tests;
 mod models;
 mod protected;
 mod secrets;
@@ -167,9 +168,21 @@ impl Adapters {
         ));
 
         for (name, config) in &workspace.config().models {
-            if plan.uses.models.contains(name) {
-                let model = self.models.get(name, config, context, &self.gateways)?;
-                executor.models.insert(name.clone(), model);
+            if !plan.uses.models.contains(name) {
+                continue;
+            }
+            match self.models.get(name, config, context, &self.gateways) {
+                Ok(model) => _ = executor.models.insert(name.clone(), model),
+                // A rollout can start at any time, and must not fail the runs of a process that
+                // lacks its candidate's key.
+                Err(error) if plan.uses.is_only_for_candidate(name) => {
+                    let reason = error.message().to_owned();
+                    workspace.notifier().warn(&format!(
+                        "{reason}, so this process gives that rollout's candidate no traffic"
+                    ));
+                    executor.unavailable_models.insert(name.clone(), reason);
+                }
+                Err(error) => return Err(error),
             }
         }
         Ok(executor)

@@ -15,6 +15,7 @@ use super::triggers::{check_other_triggers, check_triggers_of};
 use super::unmatched::RuleChecker;
 use crate::compiler::Compiler;
 use crate::error::{Error, Result};
+use crate::monitors::check_monitors;
 use crate::notifier::Notifier;
 use crate::project_dir::ProjectDir;
 use crate::skills::registry::RegistrySnapshot;
@@ -66,6 +67,13 @@ pub struct ProjectChecker<'a> {
     pub choice: &'a VersionChoice,
 }
 
+/// Whether a check includes monitors. A server ignores them, since a broken one must stop no run.
+#[derive(Clone, Copy, PartialEq)]
+enum Monitors {
+    Checked,
+    Ignored,
+}
+
 /// Checks the named workflows and what they use. If none is named, it checks everything.
 ///
 /// Unlike a [`ProjectChecker`], this goes on past mistakes in `stipule.yaml`, and reports them too.
@@ -87,13 +95,13 @@ pub fn check_project(
         registry,
         choice,
     };
-    checker.check_workflows(names, report)
+    checker.check_workflows(names, Monitors::Checked, report)
 }
 
 impl ProjectChecker<'_> {
     /// Checks every skill and workflow, and the policy.
     pub fn check_all(&self) -> Result<CheckReport> {
-        self.check_workflows(&[], Report::default())
+        self.check_workflows(&[], Monitors::Ignored, Report::default())
     }
 
     /// Checks one workflow, the skills that it uses and the policy, and returns its plan.
@@ -122,7 +130,12 @@ impl ProjectChecker<'_> {
         self.finish_plan(plan, notes, report)
     }
 
-    fn check_workflows(&self, names: &[String], report: Report) -> Result<CheckReport> {
+    fn check_workflows(
+        &self,
+        names: &[String],
+        monitors: Monitors,
+        report: Report,
+    ) -> Result<CheckReport> {
         let paths = select_workflows(self.workspace.workflows(), names)?;
         let catalog = self.workspace.catalog();
         if names.is_empty() {
@@ -149,6 +162,10 @@ impl ProjectChecker<'_> {
             }
         }
         warn_of_missing_tools(self.workspace, &plans, &report);
+        if monitors == Monitors::Checked {
+            let only_of = (!names.is_empty()).then_some(plans.as_slice());
+            check_monitors(self.workspace, only_of, &report);
+        }
         if names.is_empty() {
             plans.extend(check_chat(self.workspace, self.registry, &report));
             check_other_triggers(self.workspace, &report);

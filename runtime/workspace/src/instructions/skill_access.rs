@@ -224,6 +224,9 @@ impl SkillAccess {
         let Some(rollout) = skill.rollout else {
             return Ok(None);
         };
+        if skill.has_model_trial() {
+            return Ok(None);
+        }
         let Some(key) = &context.rollout_key else {
             return Ok(None);
         };

@@ -3,6 +3,7 @@
 pub(crate) mod catalog;
 pub(crate) mod git;
 pub(crate) mod listing;
+mod models;
 pub(crate) mod paths;
 pub(crate) mod reference;
 pub(crate) mod registry;

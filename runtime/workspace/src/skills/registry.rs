@@ -157,6 +157,11 @@ impl RegistrySnapshot {
             .find(|skill| skill.release.version == *version)
     }
 
+    /// Returns the stable version that a skill's bare id gets.
+    pub fn usual_version(&self, id: &SkillId) -> Option<&Version> {
+        self.preferred_versions(id).first()
+    }
+
     /// Returns the stable version that a reference gets.
     pub(crate) fn stable(&self, reference: &SkillRef) -> Option<&PublishedSkill> {
         let preferred = self.preferred_versions(&reference.id);
@@ -303,7 +308,7 @@ impl RegistrySnapshot {
 
         // A promotion puts its candidate just before the version that it displaces.
         for routing in &self.routings {
-            if routing.state != RolloutState::Promoted {
+            if routing.state != RolloutState::Promoted || !routing.changes_version() {
                 continue;
             }
             let displaced = routing.stable();

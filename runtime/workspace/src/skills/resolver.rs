@@ -59,6 +59,23 @@ impl<'a> SkillResolver<'a> {
         mention: &Span,
         report: &Report,
     ) -> Option<Resolved> {
+        let mut resolved = self.resolve_version(reference, mention, report)?;
+
+        // A promoted model is the skill's, and so holds for a working copy too.
+        let id = &reference.id;
+        resolved.models.promoted = self.registry.promoted_model(id).map(Box::new);
+        if resolved.rollout.is_some() {
+            resolved.models.trial = self.registry.model_trial(id).map(Box::new);
+        }
+        Some(resolved)
+    }
+
+    fn resolve_version(
+        &self,
+        reference: &SkillRef,
+        mention: &Span,
+        report: &Report,
+    ) -> Option<Resolved> {
         if let Some(substitute) = self.substitute(reference) {
             return Some(Resolved::new(Arc::clone(substitute), Arm::Forced));
         }
@@ -74,10 +91,9 @@ impl<'a> SkillResolver<'a> {
         {
             let candidate = self.load_published(rollout.candidate, reference, mention, report);
             return Some(Resolved {
-                prepared: rollout.stable.prepare(mention, report)?,
-                arm: Arm::Stable,
                 rollout: Some(rollout.number),
                 candidate,
+                ..Resolved::new(rollout.stable.prepare(mention, report)?, Arm::Stable)
             });
         }
 

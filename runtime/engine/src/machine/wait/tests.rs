@@ -163,6 +163,7 @@ impl TestRun {
                 answer,
                 note: None,
                 receipt: None,
+                scores: Vec::new(),
             },
         };
         self.deliver(|| Signal::Inbox(request.clone()));
