@@ -2,13 +2,16 @@
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
-use std::time::Duration;
 
 use stipule_contracts::SkillRef;
-use stipule_service::{DecisionFilter, ListedDecision, Services};
+use stipule_engine::store::decisions::ScoreRange;
+use stipule_plan::Arm;
+use stipule_service::{
+    DecisionFilter, ListedDecision, Moment, Services, parse_arm, parse_score_range,
+};
 use stipule_workspace::{ErrorKind, Result, parse_reference};
 
-use super::arguments::{parse_duration, where_condition};
+use super::arguments::where_condition;
 use super::context::Context;
 use crate::exit::Exit;
 use crate::view::{self, counted};
@@ -18,12 +21,27 @@ pub(crate) struct Args {
     /// List only the decisions of this skill or version
     #[arg(long, value_name = "ID[@VERSION]")]
     skill: Option<String>,
+    /// List only the decisions in runs of this workflow
+    #[arg(long, value_name = "NAME")]
+    workflow: Option<String>,
+    /// List only the decisions that this model answered
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// List only the decisions of this arm, such as `canary` or `shadow`
+    #[arg(long, value_parser = parse_arm)]
+    arm: Option<Arm>,
+    /// List only the decisions with this score, such as `correct=0` or `correct=0..0.5`
+    #[arg(long, value_name = "METRIC[=RANGE]", value_parser = parse_score_range)]
+    score: Option<ScoreRange>,
     /// List only the decisions that match this expression, such as "arm == 'canary'"
     #[arg(long = "where", value_name = "EXPR")]
     condition: Option<String>,
-    /// List only the decisions made within this time, such as `90m` or `7d`
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    since: Option<Duration>,
+    /// List only the decisions made since this time, such as `90m`, `7d` or `2026-01-31`
+    #[arg(long, value_name = "TIME")]
+    since: Option<Moment>,
+    /// List only the decisions made until this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<Moment>,
     /// List at most this many decisions, newest first
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
@@ -34,8 +52,14 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
     let filter = DecisionFilter {
         skill: args.skill.as_deref().map(parse_reference).transpose()?,
         condition: args.condition.map(where_condition),
+        workflow: args.workflow,
+        model: args.model,
+        arm: args.arm,
+        score: args.score,
         since: args.since,
+        until: args.until,
         limit: args.limit,
+        ..DecisionFilter::default()
     };
 
     let out = &context.out;

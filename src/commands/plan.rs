@@ -1,6 +1,8 @@
 //! `stipule plan`, which shows what a run would do.
 
-use stipule_service::RunOptions;
+use serde::Serialize;
+use stipule_plan::Outline;
+use stipule_service::{CostEstimate, RunOptions};
 use stipule_workspace::Result;
 
 use super::arguments::VersionArgs;
@@ -31,18 +33,32 @@ enum Format {
     Mermaid,
 }
 
+/// The document that `--json` prints.
+#[derive(Serialize)]
+struct EstimatedPlan<'a> {
+    #[serde(flatten)]
+    outline: &'a Outline,
+    estimate: Option<&'a CostEstimate>,
+}
+
 pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
-    let planner = context.project()?.planner();
+    let services = context.project()?;
+    let planner = services.planner();
     let options = RunOptions {
         model: args.model,
         versions: args.versions.parse()?,
         principal: None,
     };
     let (outline, remarks) = planner.outline(&args.workflow, &options).await?;
+    let estimate = services.reports().estimate(&outline).await?;
 
     context.out.remarks(&remarks);
-    context.out.result(&outline, || match args.format {
-        Format::Text => view::plan::text(&outline),
+    let document = EstimatedPlan {
+        outline: &outline,
+        estimate: estimate.as_ref(),
+    };
+    context.out.result(&document, || match args.format {
+        Format::Text => view::plan::text(&outline, estimate.as_ref()),
         Format::Mermaid => view::plan::mermaid(&outline),
     });
     Ok(Exit::Done)

@@ -84,7 +84,7 @@ impl ProgressDisplay {
                     self.show_event(event, state);
                 }
             }
-            Progress::Committed { .. } | Progress::TextDelta(_) => {}
+            Progress::Committed { .. } | Progress::Indexed(_) | Progress::TextDelta(_) => {}
             Progress::FallingBack { model, reason } => {
                 let text = format!("Falling back to `{model}`: {reason}");
                 self.print_once(styled(YELLOW, escape_controls(&text)), state);

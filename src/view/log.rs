@@ -28,6 +28,7 @@ pub(crate) fn line(progress: Progress<'_>) {
             warning(&format!("retrying `{model}` in {wait}: {reason}"));
         }
         Progress::Committed { .. }
+        | Progress::Indexed(_)
         | Progress::TextDelta(_)
         | Progress::Downloading { .. }
         | Progress::Trials { .. } => {}

@@ -3,15 +3,17 @@
 use stipule_plan::{
     GrantOutline, Outline, PartKind, PromptPart, SkillOutline, StepOutline, WhenBusy,
 };
+use stipule_service::CostEstimate;
 
 use super::graph::{self, GraphRow};
 use super::layout::{Row, table};
 use super::style::{BOLD, DIM, styled};
 use super::text::{brief_text, escape_controls};
-use super::units::counted;
+use super::units::{counted, dollars};
 
-/// Renders a workflow's steps beside their graph, and the limit on its model calls.
-pub(crate) fn text(outline: &Outline) -> String {
+/// Renders a workflow's steps beside their graph, the limit on its model calls, and its likely
+/// cost.
+pub(crate) fn text(outline: &Outline, estimate: Option<&CostEstimate>) -> String {
     let mut title = styled(BOLD, escape_controls(&outline.workflow));
     if let Some(description) = &outline.description {
         title += &format!(": {}", escape_controls(description));
@@ -27,7 +29,42 @@ pub(crate) fn text(outline: &Outline) -> String {
     let mut paragraphs = vec![title, table(&rows)];
     paragraphs.extend(concurrency(outline));
     paragraphs.push(call_limit(outline));
+    paragraphs.extend(estimate.and_then(likely_cost));
     paragraphs.join("\n\n")
+}
+
+/// Says what a run is likely to cost, unless all that is known is that some steps are free.
+fn likely_cost(estimate: &CostEstimate) -> Option<String> {
+    let mut known = 0.0;
+    let mut parts = Vec::new();
+    let mut unknown = Vec::new();
+    for step in &estimate.steps {
+        match step.cost_usd {
+            Some(cost) => {
+                known += cost;
+                parts.push(format!("{} {}", step.step, dollars(cost)));
+            }
+            None => unknown.push(format!("`{}`", step.step)),
+        }
+    }
+    if known == 0.0 {
+        return None;
+    }
+
+    let basis = match estimate.runs {
+        0 => "past decisions of its skills".to_owned(),
+        1 => "its last run".to_owned(),
+        runs => format!("its last {runs} runs"),
+    };
+    let mut text = format!("A run costs about {}, judging by {basis}", dollars(known));
+    if !unknown.is_empty() {
+        text += &format!(", plus the unknown cost of {}", unknown.join(", "));
+    }
+    text += ".";
+    if parts.len() > 1 {
+        text += &format!("\n{}", styled(DIM, brief_text(&parts.join(", "))));
+    }
+    Some(text)
 }
 
 /// Says which of the workflow's runs take turns, if any do.
@@ -107,9 +144,17 @@ fn describe_skill(skill: &SkillOutline) -> String {
         arm += &format!(", rolling out {candidate}");
     }
 
+    let mut model = skill.model.requested.clone();
+    if skill.promoted_by.is_some() {
+        model += ", promoted by a rollout";
+    }
+    if let Some(candidate) = &skill.candidate_model {
+        model += &format!(", rolling out {}", candidate.name);
+    }
+
     let mut text = format!(
-        "{}@{} ({arm}) on {} ({})",
-        skill.id, skill.version, skill.model.name, skill.model.requested
+        "{}@{} ({arm}) on {} ({model})",
+        skill.id, skill.version, skill.model.name
     );
     for fallback in &skill.fallback {
         text += &format!(", else {fallback}");

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::RunId;
 use crate::event::Event;
+use crate::store::decisions::DecisionRow;
 
 /// A callback that receives progress. It runs on the threads that do the work, so it must be quick.
 pub type Observer = Arc<dyn Fn(Progress<'_>) + Send + Sync>;
@@ -19,6 +20,8 @@ pub enum Progress<'a> {
         /// The events of one commit.
         events: &'a [Event],
     },
+    /// Decisions have ended or models have been paid, and these rows of the index are durable.
+    Indexed(&'a [DecisionRow]),
     /// A request to a model failed, and will be sent again.
     Retrying {
         /// The model's name in the project.

@@ -9,9 +9,9 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
-use stipule_engine::Progress;
-use stipule_engine::event::Fact;
 use stipule_engine::record::Run;
+use stipule_engine::store::decisions::{DecisionRow, RowKind};
+use stipule_engine::{Progress, Usage};
 use stipule_service::SentEvent;
 
 type Label = (&'static str, String);
@@ -25,11 +25,13 @@ pub(crate) struct Metrics {
     run_seconds: Labelled<1, Histogram>,
     queued_runs: Labelled<1, Counter>,
     events: Labelled<1, Counter>,
-    model_calls: Labelled<1, Counter>,
-    tokens: Labelled<1, Counter>,
-    cost_usd: Counter<f64, AtomicU64>,
-    unpriced_answers: Counter,
-    unanswered_requests: Counter,
+    decisions: Labelled<5, Counter>,
+    decision_seconds: Labelled<4, Histogram>,
+    model_calls: Labelled<4, Counter>,
+    tokens: Labelled<5, Counter>,
+    cost_usd: Labelled<4, Counter<f64, AtomicU64>>,
+    unpriced_answers: Labelled<4, Counter>,
+    unanswered_requests: Labelled<4, Counter>,
     active_runs: Gauge,
     project_is_stale: Gauge,
 }
@@ -61,7 +63,13 @@ impl Metrics {
                 "events",
                 "Events sent to this server's API, by outcome",
             ),
-            model_calls: register(all, "model_calls", "Model turns requested, by model"),
+            decisions: register(all, "decisions", "Decisions of skills, by status"),
+            decision_seconds: register_seconds(
+                all,
+                "decision_seconds",
+                "Time that a decision took, unless it was cached or cancelled",
+            ),
+            model_calls: register(all, "model_calls", "Turns that a model was asked for"),
             tokens: register(all, "tokens", "Tokens, by direction"),
             cost_usd: register(
                 all,
@@ -131,11 +139,11 @@ impl Metrics {
             .inc();
     }
 
-    /// Counts the turns, tokens and cost in each commit.
+    /// Counts the decisions, turns, tokens and cost in each commit.
     pub(crate) fn observe(&self, progress: Progress<'_>) {
-        if let Progress::Committed { events, .. } = progress {
-            for event in events {
-                self.record_fact(&event.fact);
+        if let Progress::Indexed(rows) = progress {
+            for row in rows {
+                self.record_row(row);
             }
         }
     }
@@ -151,35 +159,70 @@ impl Metrics {
         text
     }
 
-    fn record_fact(&self, fact: &Fact) {
-        match fact {
-            Fact::TurnRequested(model) => {
-                self.model_calls
-                    .get_or_create(&[label("model", &model.name)])
-                    .inc();
-            }
-            Fact::TurnAnswered { reply, cost, .. } => {
-                let tokens = reply.tokens.unwrap_or_default();
-                self.record_tokens("input", tokens.input);
-                self.record_tokens("output", tokens.output);
-                if let Some(cost) = cost {
-                    self.cost_usd.inc_by(*cost);
-                } else {
-                    self.unpriced_answers.inc();
-                }
-            }
-            Fact::RequestsLost(estimate) => {
-                self.unanswered_requests.inc_by(estimate.requests);
-            }
-            _ => {}
+    fn record_row(&self, row: &DecisionRow) {
+        let series = &row.series;
+        let model = series.model.as_ref().map_or("", |model| &model.name);
+        let labels = [
+            label("skill", series.skill.as_str()),
+            label("version", &series.version.to_string()),
+            label("model", model),
+            label("arm", &series.arm.to_string().replace(' ', "_")),
+        ];
+
+        if let Some(status) = status_name(row.kind) {
+            let labels = with_label(&labels, label("status", status));
+            self.decisions.get_or_create(&labels).inc();
         }
+        if let Some(millis) = row.millis {
+            let seconds = f64::from(millis) / 1e3;
+            self.decision_seconds
+                .get_or_create(&labels)
+                .observe(seconds);
+        }
+        self.record_usage(&labels, &row.usage);
     }
 
-    fn record_tokens(&self, direction: &str, count: u64) {
-        self.tokens
-            .get_or_create(&[label("direction", direction)])
-            .inc_by(count);
+    fn record_usage(&self, labels: &[Label; 4], usage: &Usage) {
+        self.model_calls
+            .get_or_create(labels)
+            .inc_by(usage.model_calls);
+        self.unanswered_requests
+            .get_or_create(labels)
+            .inc_by(usage.unanswered_requests);
+        self.cost_usd
+            .get_or_create(labels)
+            .inc_by(usage.cost_usd.unwrap_or(0.0));
+
+        let is_unpriced = usage.cost_usd.is_none() && usage.unanswered_requests == 0;
+        self.unpriced_answers
+            .get_or_create(labels)
+            .inc_by(is_unpriced.into());
+
+        let directions = [
+            ("input", usage.input_tokens),
+            ("output", usage.output_tokens),
+        ];
+        for (direction, count) in directions {
+            let labels = with_label(labels, label("direction", direction));
+            self.tokens.get_or_create(&labels).inc_by(count);
+        }
     }
+}
+
+/// Returns the status of a row that is a decision.
+fn status_name(kind: RowKind) -> Option<&'static str> {
+    match kind {
+        RowKind::Succeeded => Some("succeeded"),
+        RowKind::Failed => Some("failed"),
+        RowKind::Cached => Some("cached"),
+        RowKind::Cancelled => Some("cancelled"),
+        RowKind::Turn | RowKind::Judge => None,
+    }
+}
+
+fn with_label(labels: &[Label; 4], last: Label) -> [Label; 5] {
+    let [skill, version, model, arm] = labels.clone();
+    [skill, version, model, arm, last]
 }
 
 fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
@@ -189,8 +232,12 @@ fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, he
 }
 
 /// Registers histograms of seconds, with buckets from 1 ms to about 17 minutes.
-fn register_seconds(registry: &mut Registry, name: &str, help: &str) -> Labelled<1, Histogram> {
-    let histograms = Labelled::<1, _>::new_with_constructor(|| {
+fn register_seconds<const LABELS: usize>(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+) -> Labelled<LABELS, Histogram> {
+    let histograms = Labelled::<LABELS, _>::new_with_constructor(|| {
         Histogram::new(exponential_buckets(0.001, 4.0, 11))
     });
     registry.register(name, help, histograms.clone());

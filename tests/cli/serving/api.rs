@@ -56,7 +56,9 @@ fn a_run_is_started_approved_scored_and_explained() {
         &metrics,
         r#"stipule_runs_total{workflow="gated",status="succeeded"} 1"#,
     );
-    assert_contains(&metrics, r#"stipule_tokens_total{direction="input"} 100"#);
+    let labels = r#"skill="echo",version="1.0.0",model="default",arm="working_copy""#;
+    let tokens = format!("stipule_tokens_total{{{labels},direction=\"input\"}} 100");
+    assert_contains(&metrics, &tokens);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The responses that several handlers share: a run that has been set going, and a page of a list.
 
+use std::fmt::Display;
 use std::ops::ControlFlow;
 
 use axum::Json;
@@ -110,12 +111,7 @@ pub(super) async fn page_of_runs(
     before: Option<&str>,
     uri: &Uri,
 ) -> Result<Page<Summary>, ApiError> {
-    let size = filter.limit.unwrap_or(DEFAULT_PAGE_SIZE);
-    if !(1..=MAX_PAGE_SIZE).contains(&size) {
-        return Err(ApiError::bad_request(format!(
-            "`limit` must be from 1 to {MAX_PAGE_SIZE}"
-        )));
-    }
+    let size = page_size(filter.limit)?;
     if let Some(before) = before {
         filter.before = Some(find_cursor(history, before).await?);
     }
@@ -137,6 +133,17 @@ pub(super) async fn page_of_runs(
     Ok(Page { items, next })
 }
 
+/// Returns the size of a page, given the request's `limit`.
+pub(super) fn page_size(limit: Option<usize>) -> Result<usize, ApiError> {
+    let size = limit.unwrap_or(DEFAULT_PAGE_SIZE);
+    if !(1..=MAX_PAGE_SIZE).contains(&size) {
+        return Err(ApiError::bad_request(format!(
+            "`limit` must be from 1 to {MAX_PAGE_SIZE}"
+        )));
+    }
+    Ok(size)
+}
+
 async fn find_cursor(history: &History, before: &str) -> Result<RunId, ApiError> {
     match history.find(&RunSelector::from(before)).await {
         Ok(run) => Ok(run),
@@ -149,7 +156,7 @@ async fn find_cursor(history: &History, before: &str) -> Result<RunId, ApiError>
 }
 
 /// Returns `uri` with its `before` parameter set to `last`.
-fn address_after(uri: &Uri, last: &RunId) -> String {
+pub(super) fn address_after(uri: &Uri, last: &impl Display) -> String {
     let mut address = format!("{}?", uri.path());
     for parameter in uri.query().unwrap_or_default().split('&') {
         if !parameter.is_empty() && !parameter.starts_with("before=") {

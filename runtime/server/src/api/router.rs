@@ -14,8 +14,8 @@ use stipule_workspace::Right::{Approve, Event, Feedback, Read, Rollout, Run};
 use super::body_limit::BodyLimit;
 use super::openapi::Api;
 use super::{
-    FILES_PATH, HEALTH_PATH, MCP_PATH, RESOLVE_PATH, RUNS_PATH, events, files, inbox, project,
-    request, rollouts, runs, send_event, triggers,
+    FILES_PATH, HEALTH_PATH, MCP_PATH, RESOLVE_PATH, RUNS_PATH, events, feedback, files, inbox,
+    project, reports, request, rollouts, runs, send_event, triggers,
 };
 use crate::access::origin::check_origin;
 use crate::error::ApiError;
@@ -58,7 +58,9 @@ fn api() -> Api {
         .post("/api/runs/{id}/reject", &[Approve], "Reject a step", inbox::reject)
         .post(RESOLVE_PATH, &[Approve], "Resolve a write in doubt", inbox::resolve)
 
-        .post("/api/feedback", &[Feedback], "Score a decision", rollouts::feedback)
+        .get("/api/decisions", &[Read], "List decisions", reports::decisions)
+        .get("/api/report", &[Read], "Report on cost, speed and scores", reports::report)
+        .post("/api/feedback", &[Feedback], "Score a decision", feedback::add)
 
         .get("/api/skills", &[Read], "List skills", project::skills)
         .get("/api/skills/{id}", &[Read], "Get a skill", project::skill)
@@ -67,6 +69,12 @@ fn api() -> Api {
         .get("/api/rollouts", &[Read, Rollout], "List rollouts", rollouts::list)
         .post("/api/rollouts", &[Rollout], "Start a rollout", rollouts::start)
         .get("/api/rollouts/{id}", &[Read, Rollout], "Get a rollout", rollouts::show)
+        .get(
+            "/api/rollouts/{id}/history",
+            &[Read, Rollout],
+            "List a skill's rollouts",
+            rollouts::history,
+        )
         .post("/api/rollouts/{id}/promote", &[Rollout], "Promote the candidate", rollouts::promote)
         .post("/api/rollouts/{id}/rollback", &[Rollout], "Roll back", rollouts::roll_back)
         .post("/api/rollouts/{id}/pause", &[Rollout], "Pause a rollout", rollouts::pause)

@@ -1,61 +1,24 @@
 //! Looking at stored decisions: those of one run, or those of a skill across runs.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
-use std::time::Duration;
 
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
-use serde_json::{Value, json};
-use stipule_contracts::SkillRef;
+use serde_json::Value;
+use stipule_engine::RunId;
 use stipule_engine::event::RunHeader;
 use stipule_engine::record::{Decision, Run};
-use stipule_engine::store::{Query, RunScope};
-use stipule_engine::{RunId, Timestamp};
-use stipule_plan::expression::{Expression, With};
+use stipule_engine::store::decisions::RowScores;
+use stipule_engine::store::{Query, RunScope, scores};
 use stipule_source::suggest;
 use stipule_workspace::{Error, ErrorKind, Result};
 
-use super::condition::Condition;
+use super::decision_filter::{DecisionCursor, DecisionFilter, Matcher};
 use super::decision_reader::DecisionReader;
+use super::old_runs;
 use super::runs::History;
 use super::writes::{WriteGraph, Writes};
-
-/// The fields of a decision that a condition can use.
-const DECISION_FIELDS: &[&str] = &[
-    "run",
-    "shadow_of",
-    "step",
-    "status",
-    "started_at",
-    "ended_at",
-    "skill",
-    "arm",
-    "arm_reason",
-    "other_skills",
-    "model",
-    "runtime_version",
-    "principal",
-    "user",
-    "input",
-    "show",
-    "proposed",
-    "output",
-    "error",
-    "cached",
-    "context",
-    "specialization",
-    "calls",
-    "responses",
-    "messages",
-    "repairs",
-    "upstream",
-    "upstream_skills",
-    "turns",
-    "usage",
-    "feedback",
-    "writes",
-    "run_input",
-];
 
 /// The operations of `stipule why` and `stipule decisions`.
 #[derive(Clone)]
@@ -71,19 +34,6 @@ pub struct RunDecisions {
     pub decisions: Vec<Decision>,
 }
 
-/// Which decisions to list. A field that is not set admits every decision.
-#[derive(Clone, Debug, Default)]
-pub struct DecisionFilter {
-    /// A skill that went into the decision, in any of the versions that this admits.
-    pub skill: Option<SkillRef>,
-    /// An expression over a decision's fields and `run_input`.
-    pub condition: Option<Condition>,
-    /// How long ago a decision may have ended.
-    pub since: Option<Duration>,
-    /// The most decisions to list.
-    pub limit: Option<usize>,
-}
-
 /// A decision with the writes that came of it.
 #[derive(Debug, Serialize)]
 pub struct ListedDecision<'a> {
@@ -92,6 +42,13 @@ pub struct ListedDecision<'a> {
     pub decision: &'a Decision,
     /// Its own writes, and those of the steps that it fed, however indirectly.
     pub writes: Vec<Writes>,
+    /// Its score for each metric, which is the mean of each scorer's latest.
+    pub scores: BTreeMap<String, f64>,
+    /// Whether anybody's latest feedback says what the output should have been.
+    pub corrected: bool,
+    /// Its place in the list.
+    #[serde(skip)]
+    pub cursor: DecisionCursor,
 }
 
 impl Decisions {
@@ -130,30 +87,40 @@ impl Decisions {
         mut visit: impl FnMut(ListedDecision<'_>) -> ControlFlow<()>,
     ) -> Result<()> {
         let matcher = Matcher::new(filter)?;
-        let mut reader = self.reader(Query {
-            scope: RunScope::All,
-            skill: filter.skill.as_ref().map(|skill| skill.id.clone()),
-            active_since: matcher.since,
-            ..Query::default()
-        });
+        let mut reader = self.reader_for(filter, &matcher).await?;
 
         let mut remaining = filter.limit.unwrap_or(usize::MAX);
         while remaining > 0
             && let Some(run) = reader.next_run().await?
         {
+            if !matcher.admits_workflow(&run.state.header.workflow) {
+                continue;
+            }
             let mut run_input = Value::Null;
             if matcher.needs_run_input() {
                 run_input = self.original_input(run.state.header).await?;
             }
 
             let mut write_graph = WriteGraph::new(&run.decisions);
-            for decision in run.decisions.iter().rev() {
-                if !matcher.admits_skill_and_time(decision) {
+            for (index, decision) in run.decisions.iter().enumerate().rev() {
+                let cursor = DecisionCursor {
+                    run: reader.last_number(),
+                    index,
+                };
+                let was_listed = filter.before.is_some_and(|before| cursor >= before);
+                if was_listed || !matcher.admits(decision) {
                     continue;
                 }
-                let writes = write_graph.writes_of(decision);
-                let listed = ListedDecision { decision, writes };
-                if !matcher.condition_holds(&listed, &run_input)? {
+
+                let latest = scores::latest(&decision.feedback);
+                let listed = ListedDecision {
+                    decision,
+                    writes: write_graph.writes_of(decision),
+                    scores: RowScores::of(&decision.feedback).scores,
+                    corrected: latest.iter().any(|feedback| feedback.expect.is_some()),
+                    cursor,
+                };
+                if !matcher.holds(&listed, &run_input)? {
                     continue;
                 }
 
@@ -164,6 +131,35 @@ impl Decisions {
             }
         }
         Ok(())
+    }
+
+    /// Returns a reader of the runs in which `filter` may admit a decision.
+    async fn reader_for(
+        &self,
+        filter: &DecisionFilter,
+        matcher: &Matcher<'_>,
+    ) -> Result<DecisionReader<'_>> {
+        // The run of the cursor may have more decisions to list.
+        let before = filter.before.map(|cursor| cursor.run.saturating_add(1));
+
+        let backend = &self.history.backend;
+        if matcher.can_use_index()
+            && let Some(store) = backend.existing_store().await?
+        {
+            old_runs::index_all(store).await?;
+            let series = store.decision_series().await?;
+            let query = matcher.index_query(&series, before.unwrap_or(i64::MAX));
+            return Ok(DecisionReader::through_index(backend, query));
+        }
+
+        Ok(self.reader(Query {
+            scope: RunScope::All,
+            skill: filter.skill.as_ref().map(|skill| skill.id.clone()),
+            workflow: filter.workflow.clone(),
+            active_since: matcher.since,
+            before,
+            ..Query::default()
+        }))
     }
 
     pub(crate) fn reader(&self, query: Query) -> DecisionReader<'_> {
@@ -235,57 +231,5 @@ impl RunDecisions {
                 )))
             }
         }
-    }
-}
-
-/// A filter with its condition parsed and its start fixed.
-struct Matcher<'a> {
-    skill: Option<&'a SkillRef>,
-    since: Option<Timestamp>,
-    condition: Option<(&'a Condition, Expression)>,
-}
-
-impl<'a> Matcher<'a> {
-    fn new(filter: &'a DecisionFilter) -> Result<Self> {
-        let mut parsed = None;
-        if let Some(condition) = &filter.condition {
-            parsed = Some((condition, condition.parse(DECISION_FIELDS)?));
-        }
-        Ok(Self {
-            skill: filter.skill.as_ref(),
-            since: filter.since.map(|age| Timestamp::now().before(age)),
-            condition: parsed,
-        })
-    }
-
-    fn needs_run_input(&self) -> bool {
-        match &self.condition {
-            Some((_, expression)) => expression.mentions("run_input"),
-            None => false,
-        }
-    }
-
-    fn admits_skill_and_time(&self, decision: &Decision) -> bool {
-        let time = decision.ended_at.unwrap_or(decision.started_at);
-        if self.since.is_some_and(|since| time < since) {
-            return false;
-        }
-
-        let Some(wanted) = self.skill else {
-            return true;
-        };
-        let mut skills = decision.skills().into_iter();
-        skills.any(|(used, _)| used.id == wanted.id && wanted.admits(&used.version))
-    }
-
-    fn condition_holds(&self, listed: &ListedDecision<'_>, run_input: &Value) -> Result<bool> {
-        let Some((condition, expression)) = &self.condition else {
-            return Ok(true);
-        };
-
-        let Decision { step, run, .. } = listed.decision;
-        expression
-            .holds(&With(&json!(listed), "run_input", run_input))
-            .map_err(|cause| condition.failed_on(format!("`{step}` of run {run}"), cause))
     }
 }

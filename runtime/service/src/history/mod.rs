@@ -5,9 +5,12 @@
 
 pub(crate) mod approvers;
 pub(crate) mod condition;
+pub(crate) mod decision_filter;
 pub(crate) mod decision_reader;
 pub(crate) mod decisions;
 pub(crate) mod export;
+pub(crate) mod moment;
+pub(crate) mod old_runs;
 pub(crate) mod runs;
 pub(crate) mod selector;
 pub(crate) mod writes;

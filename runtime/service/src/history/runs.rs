@@ -18,6 +18,7 @@ use stipule_workspace::{Error, Result};
 use super::PAGE_SIZE;
 use super::approvers::{ApproverLookup, ApproverSources};
 use super::condition::Condition;
+use super::old_runs;
 use super::selector::RunSelector;
 use crate::backend::Backend;
 use crate::changes::Changes;
@@ -213,6 +214,8 @@ impl History {
         let Some(store) = self.backend.existing_store().await? else {
             return Ok(Pruned::default());
         };
+        // Reports keep the totals of deleted runs, so those must be in the index first.
+        old_runs::index_all(store).await?;
         Ok(store.prune(Timestamp::now().before(older_than)).await?)
     }
 

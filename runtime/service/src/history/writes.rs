@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 
 use indexmap::{IndexMap, IndexSet};
+use schemars::JsonSchema;
 use serde::Serialize;
 use stipule_engine::record::Decision;
 
 /// The writes that one step has made with one capability.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Writes {
     /// The step that made them.
     pub step: String,
