@@ -1,5 +1,6 @@
 //! `stipule check`, which finds the mistakes in a project without running anything.
 
+use stipule_source::Diagnostic;
 use stipule_workspace::Result;
 
 use super::arguments::VersionArgs;
@@ -9,7 +10,7 @@ use crate::view::{counted, diagnostic_counts, github};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Check only these workflows and the skills that they use
+    /// Check only these workflows, their tests and the skills that they use
     #[arg(value_name = "WORKFLOW")]
     workflows: Vec<String>,
     /// How to print errors [default: github in GitHub Actions, otherwise text]
@@ -36,6 +37,10 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
         .planner()
         .check(&args.workflows, &args.versions.parse()?)
         .await?;
+
+    let in_tests = services.workflow_tests().check(&args.workflows).await?;
+    report.ok &= !in_tests.iter().any(Diagnostic::is_error);
+    report.diagnostics.extend(in_tests);
     if args.deny_warnings && !report.diagnostics.is_empty() {
         report.ok = false;
     }

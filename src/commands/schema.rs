@@ -18,7 +18,7 @@ pub(crate) enum Command {
     },
     /// Print the JSON Schema of stipule.yaml, skill.yaml or a workflow, for an editor
     Print {
-        /// The kind of file: config, skill or workflow
+        /// The kind of file: config, skill, workflow or test
         #[arg(value_name = "FILEKIND")]
         kind: FileKind,
     },

@@ -29,13 +29,18 @@ pub(super) fn execute(command: Command, context: &Context) -> Result<Exit> {
         }
         Command::New { name } => {
             let workflow = create_workflow(&dir, &name)?;
-            let text = format!(
-                "Wrote {}. Try it:\n\n  {} run {} --set name=Ada",
-                workflow.path,
-                context.invocation(),
-                workflow.name
-            );
-            let document = json!({"name": workflow.name, "files": [workflow.path]});
+            let name = &workflow.name;
+            let stipule = context.invocation();
+
+            let mut files = vec![workflow.path];
+            let mut commands = format!("  {stipule} run {name} --set name=Ada");
+            if let Some(test_path) = workflow.test_path {
+                files.push(test_path);
+                commands += &format!("\n  {stipule} test {name}");
+            }
+
+            let text = format!("Wrote {}. Try it:\n\n{commands}", files.join(" and "));
+            let document = json!({"name": name, "files": files});
             context.out.result(&document, || text);
         }
     }

@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::project_dir::{CONFIG_FILE, ProjectDir};
 use crate::schemas::FileKind;
 use crate::skills::paths::has_wildcard;
+use crate::workflow_tests;
 use crate::workflows::{self, WorkflowFiles};
 use crate::workspace::Workspace;
 
@@ -54,6 +55,14 @@ steps:
 output:
   greeting: ${{ steps.greet.output }}
 ";
+const NEW_TEST_CASES: &str = "\
+cases:
+  # Give each step that asks a model, calls a capability or waits a fixture under `steps`.
+  - name: greets by name
+    input: {name: Ada}
+    expect:
+      output: {greeting: \"Hello, Ada!\"}
+";
 const NEW_TRIGGERS: &str =
     "# The skills whose names and descriptions are in every prompt. See SKILLS.md.\n";
 
@@ -65,6 +74,8 @@ pub struct NewWorkflow {
     pub name: String,
     /// The path of its file from the project's root.
     pub path: String,
+    /// The path of its test, unless another file has that path.
+    pub test_path: Option<String>,
 }
 
 /// A file to be written.
@@ -91,6 +102,8 @@ impl NewFile {
             FileKind::Skill
         } else if self.path.starts_with("workflows/") {
             FileKind::Workflow
+        } else if self.path.ends_with(".test.yaml") {
+            FileKind::Test
         } else {
             return self;
         };
@@ -131,7 +144,8 @@ pub fn create_project(root: &Path, own_files: Vec<NewFile>) -> Result<Vec<String
     Ok(paths)
 }
 
-/// Writes a workflow that runs as it is. `typed` is its name, or its path under `workflows/`.
+/// Writes a workflow that runs as it is, and a test of it. `typed` is its name, or its path under
+/// `workflows/`.
 pub fn create_workflow(dir: &ProjectDir, typed: &str) -> Result<NewWorkflow> {
     let folder = workflows::FOLDER;
     let relative = typed.strip_prefix(&format!("{folder}/")).unwrap_or(typed);
@@ -167,12 +181,38 @@ pub fn create_workflow(dir: &ProjectDir, typed: &str) -> Result<NewWorkflow> {
     if has_editor_schema(dir, FileKind::Workflow) {
         file = file.linked_to_schema();
     }
-    write_new(dir.root(), vec![file])?;
+
+    let mut files = Vec::new();
+    let mut test_path = None;
+    let wanted_path = format!("{}/{stem}.test.yaml", workflow_tests::FOLDER);
+    if !exists(&dir.root().join(&wanted_path)) {
+        let text = new_test_header(dir, &wanted_path, name) + NEW_TEST_CASES;
+        files.push(NewFile::new(&wanted_path, text));
+        test_path = Some(wanted_path);
+    }
+    files.push(file);
+    write_new(dir.root(), files)?;
 
     Ok(NewWorkflow {
         name: name.to_owned(),
         path,
+        test_path,
     })
+}
+
+/// Returns how a new test file at `path` starts, up to its `cases`.
+pub(crate) fn new_test_header(dir: &ProjectDir, path: &str, workflow: &str) -> String {
+    // A name such as `null` or `a: b` would mean something else without its quotes.
+    let mut name = workflow.to_owned();
+    if !is_workflow_name(workflow) || workflow.eq_ignore_ascii_case("null") {
+        name = serde_json::json!(workflow).to_string();
+    }
+
+    let mut file = NewFile::new(path, format!("workflow: {name}\n"));
+    if has_editor_schema(dir, FileKind::Test) {
+        file = file.linked_to_schema();
+    }
+    String::from_utf8_lossy(&file.content).into_owned()
 }
 
 fn is_workflow_name(name: &str) -> bool {

@@ -22,11 +22,13 @@ pub enum FileKind {
     Skill,
     /// A file under `workflows/`.
     Workflow,
+    /// A `.test.yaml` file under `tests/`.
+    Test,
 }
 
 impl FileKind {
     /// Every kind.
-    pub const ALL: [Self; 3] = [Self::Config, Self::Skill, Self::Workflow];
+    pub const ALL: [Self; 4] = [Self::Config, Self::Skill, Self::Workflow, Self::Test];
 
     /// Returns the name that the command line knows this kind by.
     pub fn name(self) -> &'static str {
@@ -34,6 +36,7 @@ impl FileKind {
             Self::Config => "config",
             Self::Skill => "skill",
             Self::Workflow => "workflow",
+            Self::Test => "test",
         }
     }
 
@@ -44,6 +47,7 @@ impl FileKind {
             Self::Config => include_str!("../formats/config.yaml"),
             Self::Skill => include_str!("../formats/skill.yaml"),
             Self::Workflow => include_str!("../formats/workflow.yaml"),
+            Self::Test => include_str!("../formats/test.yaml"),
         };
 
         let mut definitions = self.parse(SHARED_DEFINITIONS)?;
@@ -70,6 +74,7 @@ impl FromStr for FileKind {
             "config" | "stipule" | "project" => Ok(Self::Config),
             "skill" => Ok(Self::Skill),
             "workflow" => Ok(Self::Workflow),
+            "test" | "tests" => Ok(Self::Test),
             other => Err(suggest::advice(other, Self::ALL.map(Self::name)).unwrap_or_default()),
         }
     }

@@ -80,8 +80,9 @@ fn next_steps(root: &Path, template: Template, provider: Provider) -> String {
     format!(
         "Created a project in {place}, with the workflow `{workflow}`.\n\
          {}\n\n\
-         See its steps, run it, and see what made each decision:\n\n  \
+         See its steps, test it, run it, and see what made each decision:\n\n  \
          {stipule} plan {workflow}\n  \
+         {stipule} test\n  \
          {}\n  \
          {stipule} why",
         provider.preparation(template, root, &stipule),

@@ -34,6 +34,7 @@ macro_rules! files_in {
 const INTAKE: Files = files_in!(
     ".",
     [
+        "tests/intake.test.yaml",
         "workflows/intake.yaml",
         "skills/intake/extract/skill.yaml",
         "skills/intake/extract/instructions.md",
@@ -67,6 +68,8 @@ const SUPPORT: Files = files_in!(
         "skills/triage/knowledge/triage.md",
         "skills/triage/skill.yaml",
         "tools/helpdesk.py",
+        "tests/ask_customer.test.yaml",
+        "tests/support.test.yaml",
         "workflows/ask_customer.yaml",
         "workflows/support.yaml",
     ]
@@ -89,6 +92,7 @@ const CODE_REVIEW: Files = files_in!(
         "skills/merge_findings/instructions.md",
         "skills/merge_findings/skill.yaml",
         "tools/git_diff.py",
+        "tests/review.test.yaml",
         "workflows/review.yaml",
     ]
 );
@@ -108,6 +112,7 @@ const FEATURE_TEAM: Files = files_in!(
         "skills/stack/evals/cases.yaml",
         "skills/stack/instructions.md",
         "skills/stack/skill.yaml",
+        "tests/feature.test.yaml",
         "workflows/feature.yaml",
     ]
 );
@@ -127,6 +132,8 @@ const INVOICES: Files = files_in!(
         "skills/read/evals/cases.yaml",
         "skills/read/instructions.md",
         "skills/read/skill.yaml",
+        "tests/invoice.test.yaml",
+        "tests/payments.test.yaml",
         "workflows/invoice.yaml",
         "workflows/payments.yaml",
     ]
