@@ -100,6 +100,10 @@ pub(crate) struct Evidence {
     /// be of the stable side.
     #[serde(default)]
     log_absence: f64,
+    /// How many samples of the stable side are taken to be unfinished, although the candidate's
+    /// samples from the same moment are in.
+    #[serde(default)]
+    pub overtaken: f64,
 }
 
 /// The terms on which one sample's bet was made, which a correction keeps.
@@ -188,6 +192,7 @@ impl Evidence {
             square_sum: 0.0,
             corrections: 0,
             log_absence: 0.0,
+            overtaken: 0.0,
         }
     }
 
@@ -278,7 +283,7 @@ impl Evidence {
     /// Returns the e-value against "the candidate is no worse".
     pub(crate) fn e_value(&self) -> f64 {
         let rounds = self.corrections as f64 / self.total_count().max(1.0);
-        self.wealth.total() / (1.0 + rounds).powi(2)
+        self.wealth.total_after_losing(self.overtaken) / (1.0 + rounds).powi(2)
     }
 
     /// Returns a side's weighted mean harm, if it has any sample.

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use crate::evidence::{Evidence, MARGIN};
+use crate::head_start::HeadStart;
 use crate::side::BySide;
 use crate::{Measurement, Observed, Phase, Side, Tally};
 
@@ -29,7 +30,7 @@ const MEDIAN_WINDOW: usize = 31;
 const MIN_SAMPLES_FOR_MEDIAN: usize = 5;
 /// A fast model's time doubles by mere noise, so an answer is slow only if it is also this many
 /// seconds over the median.
-const LATENCY_NOISE_SECONDS: f64 = 0.025;
+pub(crate) const LATENCY_NOISE_SECONDS: f64 = 0.025;
 
 const FAILURE_RATE: &str = "failure_rate";
 const COST: &str = "cost";
@@ -123,6 +124,8 @@ pub(crate) struct PhaseGuards {
     stable_costs: Window,
     #[serde(rename = "times")]
     stable_seconds: Window,
+    #[serde(default)]
+    pub head_start: HeadStart,
 }
 
 impl PhaseGuards {
@@ -156,6 +159,7 @@ impl PhaseGuards {
             tally: Tally::default(),
             stable_costs: Window::default(),
             stable_seconds: Window::default(),
+            head_start: HeadStart::default(),
         }
     }
 
@@ -165,6 +169,11 @@ impl PhaseGuards {
             if observed.includes(side) {
                 self.samples[side] += 1;
             }
+        }
+
+        // The two decisions of a pair arrive together, so neither can overtake the other.
+        if !observed.includes(Side::Candidate) {
+            self.head_start.add_stable_sample();
         }
 
         // The thresholds come from earlier samples only, so both sides are judged alike.
@@ -181,6 +190,17 @@ impl PhaseGuards {
                 self.stable_costs.push(cost);
             }
             self.stable_seconds.push(stable.seconds);
+        }
+    }
+
+    /// Tells each guard how many of its samples of the stable side the candidate has overtaken.
+    pub(crate) fn allow_for_head_start(&mut self) {
+        let overtaken = self.head_start.overtaken();
+        let stable_samples = self.samples.stable.max(1) as f64;
+        for guard in &mut self.guards {
+            // A metric may be scored on only a part of the samples.
+            let part = guard.evidence.counts.stable as f64 / stable_samples;
+            guard.evidence.overtaken = overtaken * part;
         }
     }
 
@@ -236,8 +256,9 @@ impl Window {
         if self.0.len() < MIN_SAMPLES_FOR_MEDIAN {
             return None;
         }
-        let mut sorted = Vec::from(self.0.clone());
-        sorted.sort_by(f64::total_cmp);
-        Some(sorted[sorted.len() / 2])
+        let mut values = Vec::from(self.0.clone());
+        let middle = values.len() / 2;
+        let (_, median, _) = values.select_nth_unstable_by(middle, f64::total_cmp);
+        Some(*median)
     }
 }

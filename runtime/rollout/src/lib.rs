@@ -15,6 +15,7 @@ mod conditions;
 mod config;
 mod evidence;
 mod guard;
+mod head_start;
 mod lifecycle;
 mod model;
 mod names;

@@ -151,7 +151,9 @@ impl Rollout {
     /// A sample may come after its phase has ended. It still counts there, and can still raise an
     /// alarm.
     pub fn observe(&mut self, phase: Phase, observed: Observed<Measurement>, now: u64) {
+        let lead = self.spending.candidate_lead();
         if let Some(guards) = self.guards_of(phase) {
+            guards.head_start.advance(now, lead);
             guards.observe(observed);
         }
         self.spending.add(observed);
@@ -268,6 +270,12 @@ impl Rollout {
     pub(crate) fn review(&mut self, now: u64) {
         if self.stage.is_none() {
             return;
+        }
+
+        let lead = self.spending.candidate_lead();
+        for guards in &mut self.phases {
+            guards.head_start.advance(now, lead);
+            guards.allow_for_head_start();
         }
 
         if let Some(reason) = self.first_alarm() {

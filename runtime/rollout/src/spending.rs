@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::guard::LATENCY_NOISE_SECONDS;
 use crate::side::BySide;
 use crate::{Measurement, Observed, Side};
 
@@ -24,6 +25,12 @@ pub(crate) struct Mean {
 }
 
 impl Spending {
+    /// Returns by how many seconds the candidate is faster, if that is more than noise.
+    pub(crate) fn candidate_lead(&self) -> Option<f64> {
+        let lead = self.seconds.stable.value()? - self.seconds.candidate.value()?;
+        (lead > LATENCY_NOISE_SECONDS).then_some(lead)
+    }
+
     pub(crate) fn add(&mut self, observed: Observed<Measurement>) {
         for side in Side::ALL {
             let weight = observed.weight(side);

@@ -118,12 +118,26 @@ impl Wealth {
         }
     }
 
-    /// Returns the total wealth.
-    pub(crate) fn total(&self) -> f64 {
-        match self {
-            Self::Pooled(pots) => pots.iter().sum(),
-            Self::Accounts(accounts) => accounts.iter().map(Account::wealth).sum(),
+    /// Returns the total wealth that would be left if so many more bets were lost outright.
+    pub(crate) fn total_after_losing(&self, bets: f64) -> f64 {
+        let per_bet = match self {
+            Self::Pooled(pots) => *pots,
+            Self::Accounts(accounts) => {
+                let mut sums = PerBet::default();
+                for account in accounts {
+                    for (sum, wealth) in sums.iter_mut().zip(account.wealth()) {
+                        *sum += wealth;
+                    }
+                }
+                sums
+            }
+        };
+
+        let mut total = 0.0;
+        for (wealth, fraction) in per_bet.into_iter().zip(BET_FRACTIONS) {
+            total += wealth * (1.0 - fraction).powf(bets);
         }
+        total
     }
 }
 
@@ -147,7 +161,7 @@ impl Account {
         }
     }
 
-    fn wealth(&self) -> f64 {
+    fn wealth(&self) -> PerBet {
         let stake = if self.period == 0 {
             1.0 - RESERVE
         } else {
@@ -155,11 +169,8 @@ impl Account {
             reserve_after(count - PERIOD_LENGTH) - reserve_after(count)
         };
 
-        let mut wealth = 0.0;
-        for log_growth in self.log_growth {
-            wealth += (stake / BET_COUNT * log_growth.exp()).min(MAX_WEALTH);
-        }
-        wealth
+        self.log_growth
+            .map(|log_growth| (stake / BET_COUNT * log_growth.exp()).min(MAX_WEALTH))
     }
 }
 

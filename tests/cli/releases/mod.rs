@@ -2,6 +2,7 @@
 
 mod evals;
 mod feedback;
+mod guards;
 mod rollouts;
 mod shadows;
 

@@ -31,6 +31,7 @@ fn scenario(world: World, scoring: Scoring, model: Model) -> Scenario {
         world,
         scoring,
         model,
+        concurrency: 30.0,
     }
 }
 
@@ -89,6 +90,33 @@ fn an_equally_good_model_is_seldom_rolled_back() {
     ] {
         assert_seldom_rolled_back(label, stages, scenario(world, monitor, model));
     }
+}
+
+#[test]
+fn a_faster_model_is_not_punished_for_meeting_hard_inputs_first() {
+    let busy = Scenario {
+        concurrency: 200.0,
+        ..scenario(bursting, Scoring::Monitor(1.0), SMALL_MODEL)
+    };
+
+    assert_seldom_rolled_back("small model, 200 at once, bursts", "50", busy);
+}
+
+#[test]
+fn a_faster_model_that_often_fails_is_still_rolled_back() {
+    let world: World = |side, _| failing(by_side(side, 0.05, 0.3)).scoring_badly(0.2);
+    let busy = Scenario {
+        concurrency: 200.0,
+        ..scenario(world, Scoring::Monitor(0.1), SMALL_MODEL)
+    };
+
+    let rollouts = busy.simulate(&config("50", 100, &["correct"]), 6000);
+
+    let label = "failing 30% against 5%, small model, 200 at once";
+    let median = median_samples(&rollouts);
+    println!("{label}, samples until it is stopped: median {median}");
+    assert!(fraction(&format!("{label}, rolled back"), &rollouts, is_rolled_back) >= 0.99);
+    assert!(median <= 800);
 }
 
 fn scores_twenty_points_less(side: Side, _: usize) -> Rates {

@@ -9,8 +9,6 @@ use stipule_rollout::{
 
 use crate::{World, draw_score, draw_sides, rollout_count, start};
 
-/// So many keys arrive in the time of one decision of the stable side.
-const CONCURRENCY: f64 = 30.0;
 /// A score arrives this many keys after its decision on average.
 const MEAN_SCORE_DELAY: f64 = 200.0;
 
@@ -19,6 +17,8 @@ const MEAN_SCORE_DELAY: f64 = 200.0;
 pub(crate) struct Ledger {
     samples: HashMap<usize, StoredSample>,
     scores: ScoresByRun,
+    /// The time, in milliseconds.
+    now: u64,
 }
 
 #[derive(Default)]
@@ -50,7 +50,7 @@ impl Ledger {
             observed,
             counted: CountedScores::default(),
         };
-        rollout.add_sample(&mut sample, &self.scores, 0);
+        rollout.add_sample(&mut sample, &self.scores, self.now);
         self.samples.insert(key, sample);
     }
 
@@ -84,7 +84,7 @@ impl Ledger {
         }
 
         // Only what the rules say has changed is saved.
-        for number in rollout.update_scores(&mut loaded, &self.scores, 0) {
+        for number in rollout.update_scores(&mut loaded, &self.scores, self.now) {
             let sample = loaded.remove(&number).unwrap();
             self.samples.insert(number as usize, sample);
         }
@@ -133,6 +133,8 @@ pub(crate) struct Scenario {
     pub world: World,
     pub scoring: Scoring,
     pub model: Model,
+    /// So many keys arrive in a second, which is the mean time of a decision of the stable side.
+    pub concurrency: f64,
 }
 
 enum Event {
@@ -163,6 +165,7 @@ impl Scenario {
             let Some(stage) = rollout.stage else {
                 return;
             };
+            ledger.now = (now as f64 / self.concurrency * 1e3) as u64;
             let sides = draw_sides(stage, random);
             self.decide(now, stage.phase(), sides, &mut agenda, random);
 
@@ -199,7 +202,7 @@ impl Scenario {
         };
 
         // A faster model's samples overtake those of the slower one.
-        let mut at = key + (seconds * CONCURRENCY) as usize;
+        let mut at = key + (seconds * self.concurrency) as usize;
         let sample = Event::Sample(phase, measures);
         agenda.entry(at).or_default().push((key, sample));
 
