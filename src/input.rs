@@ -1,4 +1,4 @@
-//! Reading a run's input, or the correction of a value, from a file and from `--set`.
+//! Reading a run's input, or the correction of a value, from a file, `--set` or `--expect`.
 
 use std::collections::HashSet;
 use std::io::Read;
@@ -49,7 +49,7 @@ pub(crate) fn apply_assignments(
     schema: Option<&Schema>,
     folder: &Path,
 ) -> Result<()> {
-    for assignment in parse_assignments(assignments, Some(folder))? {
+    for assignment in parse_assignments("--set", assignments, Some(folder))? {
         let pointer = assign(input, &assignment, Expected::root(schema, "input"))?;
         anchor_paths(input, schema, &pointer, folder);
     }
@@ -63,10 +63,75 @@ pub(crate) fn apply_corrections(
     assignments: &[String],
     schema: &Schema,
 ) -> Result<()> {
-    for assignment in parse_assignments(assignments, None)? {
+    for assignment in parse_assignments("--set", assignments, None)? {
         assign(value, &assignment, Expected::root(Some(schema), "field"))?;
     }
     Ok(())
+}
+
+/// Reads each `--expect FIELD=VALUE`, and returns the fields of `output` that they correct. A list
+/// is returned whole. An output that is no object has the one field `output`.
+pub(crate) fn read_expectations(
+    output: &Value,
+    arguments: &[String],
+    schema: &Schema,
+) -> Result<Value> {
+    let mut root = Expected::root(Some(schema), "field");
+    root.expand();
+    let has_fields = output.is_object() || !root.declared_properties().is_empty();
+
+    let mut corrected = output.clone();
+    let mut pointers = Vec::new();
+    for mut assignment in parse_assignments("--expect", arguments, None)? {
+        let expected = Expected::root(Some(schema), "field");
+        if has_fields {
+            pointers.push(assign(&mut corrected, &assignment, expected)?);
+            continue;
+        }
+
+        match assignment.key.trim().strip_prefix("output") {
+            Some("") => corrected = root.parse_value(&assignment)?,
+            Some(item) if corrected.is_array() => {
+                assignment.key = item.strip_prefix('.').unwrap_or(item);
+                assign(&mut corrected, &assignment, expected)?;
+            }
+            _ => {
+                let message = format!("the skill's output has no field `{}`", assignment.key);
+                let help = "it is no object, so give it whole, as in `--expect output=VALUE`";
+                return Err(Error::invalid_input(message).with_help(help));
+            }
+        }
+    }
+
+    if !has_fields {
+        return Ok(corrected);
+    }
+    Ok(fields_at(&corrected, "", &pointers))
+}
+
+/// Returns the parts of a value that `pointers` lead to. The value itself is at `pointer`.
+fn fields_at(value: &Value, pointer: &str, pointers: &[String]) -> Value {
+    let Value::Object(fields) = value else {
+        return value.clone();
+    };
+    if pointers.iter().any(|wanted| wanted == pointer) {
+        return value.clone();
+    }
+
+    let mut kept = json!({});
+    for (name, field) in fields {
+        let pointer = format!("{pointer}/{}", escape_pointer(name));
+        let inside = format!("{pointer}/");
+        let is_wanted = |wanted: &String| *wanted == pointer || wanted.starts_with(&inside);
+        if pointers.iter().any(is_wanted) {
+            kept[name] = fields_at(field, &pointer, pointers);
+        }
+    }
+    kept
+}
+
+fn escape_pointer(name: &str) -> String {
+    name.replace('~', "~0").replace('/', "~1")
 }
 
 /// Reads `--value`. It is JSON, but text needs no quotes where the schema takes text.
@@ -84,6 +149,7 @@ pub(crate) fn parse_whole_value(text: &str, schema: &Schema) -> Result<Value> {
 }
 
 fn parse_assignments<'a>(
+    option: &'static str,
     arguments: &'a [String],
     folder: Option<&'a Path>,
 ) -> Result<Vec<Assignment<'a>>> {
@@ -92,10 +158,11 @@ fn parse_assignments<'a>(
     for argument in arguments {
         let Some((key, text)) = argument.split_once('=') else {
             return Err(Error::invalid_input(format!(
-                "`--set {argument}` is not `KEY=VALUE`"
+                "`{option} {argument}` is not `KEY=VALUE`"
             )));
         };
         assignments.push(Assignment {
+            option,
             key,
             text,
             folder,
@@ -107,6 +174,8 @@ fn parse_assignments<'a>(
 
 /// One `--set KEY=VALUE`.
 struct Assignment<'a> {
+    /// The option that has given it, which messages name.
+    option: &'static str,
     key: &'a str,
     text: &'a str,
     /// The folder that paths start from, if files may be given as paths.
@@ -141,7 +210,9 @@ fn assign(
     assignment: &Assignment<'_>,
     mut expected: Expected<'_>,
 ) -> Result<String> {
-    let Assignment { key, text, .. } = *assignment;
+    let Assignment {
+        option, key, text, ..
+    } = *assignment;
     let mut pointer = String::new();
     let mut target = input;
     let mut remaining = Some(key.trim());
@@ -151,7 +222,7 @@ fn assign(
         expected.expand();
 
         if let Value::Array(items) = target {
-            let (index, rest) = split_index(path, items.len(), key)?;
+            let (index, rest) = split_index(path, items.len(), assignment)?;
             expected.enter_item(index);
             remaining = rest;
 
@@ -171,12 +242,13 @@ fn assign(
             *target = json!({});
         }
         let Some(object) = target.as_object_mut() else {
-            let message =
-                format!("`--set {key}=…` cannot set `{name}`, because its parent is not an object");
+            let message = format!(
+                "`{option} {key}=…` cannot set `{name}`, because its parent is not an object"
+            );
             return Err(Error::invalid_input(message));
         };
         target = object.entry(name).or_insert(Value::Null);
-        pointer += &format!("/{}", name.replace('~', "~0").replace('/', "~1"));
+        pointer += &format!("/{}", escape_pointer(name));
     }
 
     if expected.takes_file() && !assignment.is_json() {
@@ -191,19 +263,18 @@ fn assign(
         return Ok(pointer);
     }
 
-    *target = expected.parse(text).map_err(|error| {
-        Error::invalid_input(format!(
-            "`--set {key}=…` {}: {}",
-            error.summary(),
-            error.cause
-        ))
-    })?;
+    *target = expected.parse_value(assignment)?;
     Ok(pointer)
 }
 
 /// Returns the index at the start of a path, which is `2` or `[2]`, and the rest of the path. The
 /// index after the last item adds an item.
-fn split_index<'p>(path: &'p str, length: usize, key: &str) -> Result<(usize, Option<&'p str>)> {
+fn split_index<'p>(
+    path: &'p str,
+    length: usize,
+    assignment: &Assignment<'_>,
+) -> Result<(usize, Option<&'p str>)> {
+    let Assignment { option, key, .. } = *assignment;
     let (digits, rest) = match path
         .strip_prefix('[')
         .and_then(|inner| inner.split_once(']'))
@@ -214,13 +285,13 @@ fn split_index<'p>(path: &'p str, length: usize, key: &str) -> Result<(usize, Op
 
     let Ok(index) = digits.parse::<usize>() else {
         return Err(Error::invalid_input(format!(
-            "`--set {key}=…` cannot set `{digits}`, because its parent is a list"
+            "`{option} {key}=…` cannot set `{digits}`, because its parent is a list"
         ))
         .with_help("name an item by its index, such as `[0]`"));
     };
     if index > length {
         return Err(Error::invalid_input(format!(
-            "`--set {key}=…` cannot set item {index} of a list whose length is {length}"
+            "`{option} {key}=…` cannot set item {index} of a list whose length is {length}"
         ))
         .with_help(format!("indexes start at 0, and `[{length}]` adds an item")));
     }
@@ -354,6 +425,17 @@ impl<'a> Expected<'a> {
             all.extend(expanded.into_iter().flatten());
         }
         all
+    }
+
+    fn parse_value(&self, assignment: &Assignment<'_>) -> Result<Value> {
+        let Assignment { option, key, .. } = *assignment;
+        self.parse(assignment.text).map_err(|error| {
+            Error::invalid_input(format!(
+                "`{option} {key}=…` {}: {}",
+                error.summary(),
+                error.cause
+            ))
+        })
     }
 
     /// Keeps text as text wherever text is allowed, so that `007` and `1.10` survive. Otherwise it

@@ -93,6 +93,10 @@ def score_a_decision(page):
     press(page, "button", "Good")
     expect(decision).to_contain_text("correct = 1")
 
+    press(page, "button", "Bad")
+    expect(decision.locator("p", has_text="correct = 1")).to_contain_text("(replaced)")
+    expect(decision.locator("p", has_text="correct = 0")).not_to_contain_text("(replaced)")
+
     page.keyboard.press("Escape")
     expect(graph_node(page, 0)).to_be_focused()
 
@@ -148,6 +152,22 @@ def read_the_diff(page):
     expect(page.locator("ins")).to_have_text("+ Echo it well.")
 
 
+def steer_a_rollout_of_a_model(page):
+    config = Path("stipule.yaml")
+    lines = config.read_text().splitlines()
+    cheap = lines[1].replace("default:", "cheap:").replace("model: stub", "model: small")
+    config.write_text("\n".join([*lines[:2], cheap, *lines[2:]]))
+    stipule("rollout start echo --model cheap --skip-eval")
+
+    press(page, "link", "Rollouts")
+    expect(page.get_by_role("main")).to_contain_text("default → cheap")
+
+    press(page, "link", "echo")
+    expect(page.locator(".heading")).to_contain_text("on cheap")
+    press_and_confirm(page, "Roll back")
+    expect(page.locator(".heading .badge")).to_have_text("rolled back")
+
+
 def main():
     expect.set_options(timeout=20_000)
     with sync_playwright() as playwright:
@@ -164,6 +184,7 @@ def main():
         start_a_rollout_from_the_command_line()
         steer_the_rollout(page)
         read_the_diff(page)
+        steer_a_rollout_of_a_model(page)
 
         assert faults == []
 

@@ -16,7 +16,7 @@ use stipule::engine::gateway::{GatewayError, Reply, Request};
 use stipule::engine::{FailureKind, RunId, Status};
 use stipule::server::{Options, Server};
 use stipule::{
-    Capability, ErrorKind, FileRef, Gateway, Project, RunOptions, Runner, TypedRun, Verdict,
+    Capability, ErrorKind, FileRef, Gateway, Project, RunOptions, Runner, Score, TypedRun, Verdict,
     async_trait,
 };
 use tempfile::TempDir;
@@ -505,4 +505,32 @@ async fn a_program_corrects_the_value_of_an_approval() {
 
     let approved = project.answer(&run.id, correct(json!(12))).await;
     assert_eq!(approved.unwrap().output, 12);
+}
+
+#[tokio::test]
+async fn a_program_corrects_a_decision() {
+    let example = Example::new();
+    let project = example.project().acting_for("alice");
+    let runner = triage(&project).await;
+    let run = runner.run(json!({"id": "T-1"}), None).await.unwrap();
+    let score = |expect| Score {
+        expect: Some(expect),
+        ..Score::new(run.id.to_string(), "urgency", "correct", 0.0)
+    };
+
+    let refused = project
+        .give_feedback(&[score(json!({"urgent": "no"}))])
+        .await;
+    let stored = project
+        .give_feedback(&[score(json!({"urgent": false}))])
+        .await;
+
+    assert_eq!(refused.unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(stored.unwrap().corrections, 1);
+    let (_, decisions) = project.why(&run.id, Some("urgency")).await.unwrap();
+    assert_eq!(decisions[0].feedback[0].by, "alice");
+    assert_eq!(
+        decisions[0].feedback[0].expect,
+        Some(json!({"urgent": false}))
+    );
 }

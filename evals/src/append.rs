@@ -1,4 +1,4 @@
-//! Adds a case to a file that people also edit, without changing any of their text.
+//! Adds cases to a file that people also edit, without changing any of their text.
 
 use serde_json::{Value, json};
 use stipule_source::yaml::{self, Entry, Node};
@@ -7,21 +7,26 @@ use stipule_source::{Diagnostic, Source};
 const DEFAULT_INDENT: &str = "  ";
 
 /// Returns the text of a file of cases, with one more case at the end of its list.
-///
-/// Several ways of writing the case are tried, in order of preference. Whichever is returned reads
-/// back as the old document with the new case.
 pub fn append_case(document: &Node, case: &Value) -> Result<String, Diagnostic> {
+    append_cases(document, std::slice::from_ref(case))
+}
+
+/// Returns the text of a file of cases, with more cases at the end of its list.
+///
+/// Several ways of writing the cases are tried, in order of preference. Whichever is returned reads
+/// back as the old document with the new cases.
+pub fn append_cases(document: &Node, cases: &[Value]) -> Result<String, Diagnostic> {
     let file = CaseFile::new(document);
-    let expected = file.json_with(case);
+    let expected = file.json_with(cases);
+    let as_json: Vec<_> = cases.iter().map(Value::to_string).collect();
+    let as_yaml: String = cases.iter().map(block_item).collect();
 
     let mut candidates = Vec::new();
-    if let Some(text) = file.with_flow_item(case) {
+    if let Some(text) = file.with_flow_item(&as_json.join(", ")) {
         candidates.push(text);
     }
-    if let Ok(item) = serde_saphyr::to_string(&[case]) {
-        candidates.push(file.with_block_item(&item));
-    }
-    candidates.push(file.with_block_item(&format!("- {case}")));
+    candidates.push(file.with_block_item(&as_yaml));
+    candidates.push(file.with_block_item(&format!("- {}", as_json.join("\n- "))));
 
     for text in candidates {
         if yaml::parse(&Source::new("", &text)).is_ok_and(|parsed| parsed.to_json() == expected) {
@@ -31,7 +36,21 @@ pub fn append_case(document: &Node, case: &Value) -> Result<String, Diagnostic> 
 
     let place = file.list.unwrap_or(document);
     let error = place.invalid("a case cannot be added to this file automatically");
-    Err(error.help(format!("add the case manually: {case}")))
+    match cases {
+        [case] => Err(error.help(format!("add the case manually: {case}"))),
+        _ => Err(error.help("write `cases` as a plain list, with a `-` before each case")),
+    }
+}
+
+/// Returns a case as an item of a block list. It is JSON if its YAML would read back otherwise.
+fn block_item(case: &Value) -> String {
+    if let Ok(item) = serde_saphyr::to_string(&[case])
+        && item.ends_with('\n')
+        && yaml::parse(&Source::new("", &item)).is_ok_and(|list| list.to_json()[0] == *case)
+    {
+        return item;
+    }
+    format!("- {case}\n")
 }
 
 struct CaseFile<'a> {
@@ -56,10 +75,10 @@ impl<'a> CaseFile<'a> {
         }
     }
 
-    /// Returns the document as it should read with the new case.
-    fn json_with(&self, case: &Value) -> Value {
+    /// Returns the document as it should read with the new cases.
+    fn json_with(&self, new_cases: &[Value]) -> Value {
         let mut cases: Vec<_> = self.cases.iter().map(Node::to_json).collect();
-        cases.push(case.clone());
+        cases.extend_from_slice(new_cases);
 
         let mut document = self.document.to_json();
         if document.is_array() {
@@ -72,8 +91,8 @@ impl<'a> CaseFile<'a> {
         document
     }
 
-    /// Inserts the case before the `]` of the list. Returns `None` if the list has no brackets.
-    fn with_flow_item(&self, case: &Value) -> Option<String> {
+    /// Inserts some JSON before the `]` of the list. Returns `None` if the list has no brackets.
+    fn with_flow_item(&self, item: &str) -> Option<String> {
         // The last item of a block list may itself end in a bracket.
         if let Some(line) = self.text_from_first_case()
             && line.trim_start().starts_with('-')
@@ -89,7 +108,7 @@ impl<'a> CaseFile<'a> {
         } else {
             ", "
         };
-        Some(format!("{before}{separator}{case}{after}"))
+        Some(format!("{before}{separator}{item}{after}"))
     }
 
     /// Inserts an item of a block list, indented as the first case is.

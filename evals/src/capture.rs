@@ -8,8 +8,7 @@ use stipule_plan::built_in::SKILL_TOOL;
 use crate::case::StepValues;
 
 /// Returns a case that repeats a decision, as the JSON of an entry of `cases`.
-///
-/// The case expects what was decided, so a wrong decision has to be corrected by hand.
+/// It has no `expect`.
 pub fn capture_case(name: &str, decision: &Decision, step: &StepValues) -> Value {
     let script = &decision.script;
     let fixtures: Vec<_> = script
@@ -47,9 +46,6 @@ pub fn capture_case(name: &str, decision: &Decision, step: &StepValues) -> Value
     }
     if !calls.is_empty() {
         case["calls"] = Value::Array(calls);
-    }
-    if decision.error.is_none() {
-        case["expect"] = decision.output.clone();
     }
     case
 }

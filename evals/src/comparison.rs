@@ -43,19 +43,7 @@ pub struct CaseChange {
 impl Comparison {
     /// Compares two reports on one suite. `name` is what the user called the older version.
     pub fn new(name: &str, old: EvalReport, new: &EvalReport) -> Self {
-        let mut cases = Vec::new();
-        for (old_case, new_case) in old.cases.iter().zip(&new.cases) {
-            if let Some(before) = old_case.pass_rate()
-                && let Some(after) = new_case.pass_rate()
-            {
-                cases.push(CaseChange {
-                    name: old_case.name.clone(),
-                    before,
-                    after,
-                });
-            }
-        }
-
+        let cases = changes(&old, new);
         let gains: Vec<_> = cases.iter().map(|case| case.after - case.before).collect();
         Self {
             name: name.to_owned(),
@@ -67,6 +55,33 @@ impl Comparison {
             cases,
         }
     }
+}
+
+impl EvalReport {
+    /// Returns the 95% confidence interval of how much higher its pass rate is than that of
+    /// another report on the same suite.
+    pub fn gain_over(&self, other: &Self) -> [f64; 2] {
+        let cases = changes(other, self);
+        let gains: Vec<_> = cases.iter().map(|case| case.after - case.before).collect();
+        confidence_interval(&gains)
+    }
+}
+
+/// Pairs the cases of two reports, but for those in which one side had only outages.
+fn changes(old: &EvalReport, new: &EvalReport) -> Vec<CaseChange> {
+    let mut cases = Vec::new();
+    for (old_case, new_case) in old.cases.iter().zip(&new.cases) {
+        if let Some(before) = old_case.pass_rate()
+            && let Some(after) = new_case.pass_rate()
+        {
+            cases.push(CaseChange {
+                name: old_case.name.clone(),
+                before,
+                after,
+            });
+        }
+    }
+    cases
 }
 
 fn mean(values: &[f64]) -> f64 {

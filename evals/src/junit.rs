@@ -1,6 +1,7 @@
 //! Writes a report as JUnit XML, which CI servers read.
 
 use crate::metrics::Metric;
+use crate::models::ByModel;
 use crate::report::EvalReport;
 
 /// One `<testcase>` element.
@@ -17,20 +18,11 @@ impl EvalReport {
     /// Each case is a test. So is each missed threshold, except that of the pass rate, which the
     /// cases already show.
     pub fn junit(&self) -> String {
-        let skill = escape(&format!("{}@{}", self.skill.id, self.skill.version));
-        let tests = self.test_cases();
-        let failures = tests.iter().filter(|test| !test.failure.is_empty()).count();
-        let counts = format!("tests=\"{}\" failures=\"{failures}\"", tests.len());
+        document(&[(self.skill_name(), self.test_cases())])
+    }
 
-        let mut xml = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n".to_owned();
-        xml += &format!("<testsuites {counts}>\n");
-        xml += &format!("  <testsuite name=\"{skill}\" {counts}>\n");
-        for test in &tests {
-            xml += &format!("    {}\n", test.to_xml(&skill));
-        }
-        xml += "  </testsuite>\n";
-        xml += "</testsuites>\n";
-        xml
+    fn skill_name(&self) -> String {
+        format!("{}@{}", self.skill.id, self.skill.version)
     }
 
     fn test_cases(&self) -> Vec<TestCase<'_>> {
@@ -57,6 +49,42 @@ impl EvalReport {
     }
 }
 
+impl ByModel<EvalReport> {
+    /// Returns the reports as JUnit XML, with a test suite for each model.
+    pub fn junit(&self) -> String {
+        let mut suites = Vec::new();
+        for (model, report) in &self.models {
+            let name = format!("{} on {model}", report.skill_name());
+            suites.push((name, report.test_cases()));
+        }
+        document(&suites)
+    }
+}
+
+/// Returns the XML of some test suites, each of which comes with its name.
+fn document(suites: &[(String, Vec<TestCase<'_>>)]) -> String {
+    let all_tests: Vec<_> = suites.iter().flat_map(|(_, tests)| tests).collect();
+
+    let mut xml = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n".to_owned();
+    xml += &format!("<testsuites {}>\n", counts(&all_tests));
+    for (name, tests) in suites {
+        let name = escape(name);
+        let tests: Vec<_> = tests.iter().collect();
+        xml += &format!("  <testsuite name=\"{name}\" {}>\n", counts(&tests));
+        for test in tests {
+            xml += &format!("    {}\n", test.to_xml(&name));
+        }
+        xml += "  </testsuite>\n";
+    }
+    xml + "</testsuites>\n"
+}
+
+/// Returns the attributes that count some tests.
+fn counts(tests: &[&TestCase<'_>]) -> String {
+    let failures = tests.iter().filter(|test| !test.failure.is_empty()).count();
+    format!("tests=\"{}\" failures=\"{failures}\"", tests.len())
+}
+
 impl TestCase<'_> {
     /// Returns the element. `class_name` is escaped already.
     fn to_xml(&self, class_name: &str) -> String {
@@ -74,7 +102,7 @@ impl TestCase<'_> {
 }
 
 /// Escapes text for XML, and replaces the characters that XML cannot hold even as references.
-fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     text.replace(is_forbidden, "\u{fffd}")
         .replace('&', "&amp;")
         .replace('<', "&lt;")

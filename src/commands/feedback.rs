@@ -1,14 +1,18 @@
-//! `stipule feedback`, which scores decisions for the guards of a rollout.
+//! `stipule feedback`, which scores and corrects decisions.
 
 use std::path::PathBuf;
 
+use serde_json::Value;
+use stipule_engine::event::ReviewScore;
 use stipule_engine::rollout::RolloutStatus;
-use stipule_service::{Score, StoredScores};
+use stipule_evals::correction::has_fields;
+use stipule_service::{Score, Scores, StoredScores};
 use stipule_source::suggest;
 use stipule_workspace::Result;
 
 use super::context::Context;
 use crate::exit::Exit;
+use crate::input::read_expectations;
 use crate::view::{self, Output};
 
 #[derive(clap::Args)]
@@ -19,11 +23,20 @@ pub(crate) struct Args {
     /// A step, or one item of a loop, such as `draft[3]`
     #[arg(required_unless_present = "batch")]
     step: Option<String>,
-    /// A metric and its score, from 0 (bad) to 1 (good)
-    #[arg(value_name = "NAME=VALUE", required_unless_present = "batch", value_parser = parse_score)]
+    /// A metric and its score, from 0 (bad) to 1 (good). It replaces your earlier score
+    #[arg(value_name = "NAME=VALUE", value_parser = parse_score)]
+    #[arg(required_unless_present_any = ["batch", "expect"])]
     scores: Vec<(String, f64)>,
-    /// Read scores from a JSON Lines file of `{run, step, metric, value}`, or from `-` (stdin)
-    #[arg(long, value_name = "FILE", conflicts_with = "run")]
+    /// The value that a field of the output should have had, such as `total=12` or
+    /// `lines[0].amount=5`. It is parsed as the type in the skill's output schema
+    #[arg(long, value_name = "FIELD=VALUE")]
+    expect: Vec<String>,
+    /// A remark to store with the score
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
+    /// Read scores from a JSON Lines file of `{run, step, metric, value, expect, note}`, or from
+    /// `-` (stdin)
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["run", "expect", "note"])]
     batch: Option<PathBuf>,
 }
 
@@ -39,23 +52,24 @@ fn parse_score(text: &str) -> Result<(String, f64), &'static str> {
 pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
     let services = context.project()?;
     let caller = context.caller();
+    let scores = services.scores();
     let rollouts_before = services.rollout_reports().list().await?;
 
     let stored = match &args.batch {
         Some(path) => {
             let file = context.open(path)?;
-            services
-                .scores()
+            scores
                 .add_from_file(file.reader, &file.name, &caller)
                 .await?
         }
-        None => services.scores().add(&args.into_scores(), &caller).await?,
+        None => {
+            let given = args.into_scores(&scores).await?;
+            scores.add(&given, &caller).await?
+        }
     };
 
     let out = &context.out;
-    out.result(&stored, || {
-        format!("Stored {}.", view::counted(stored.stored, "score"))
-    });
+    out.result(&stored, || describe(stored));
     explain_uncounted_scores(stored, &rollouts_before, out);
 
     for now in services.rollout_reports().list().await? {
@@ -73,21 +87,49 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
 }
 
 impl Args {
-    fn into_scores(self) -> Vec<Score> {
-        let run = self.run.unwrap_or_default();
+    async fn into_scores(mut self, service: &Scores) -> Result<Vec<Score>> {
+        let mut run = self.run.unwrap_or_default();
         let step = self.step.unwrap_or_default();
+
+        let mut expect: Option<Value> = None;
+        if !self.expect.is_empty() {
+            let answer = service.answer(&run, &step).await?;
+            let fields = read_expectations(&answer.output, &self.expect, &answer.schema)?;
+            if self.scores.is_empty() {
+                let is_correct = has_fields(&answer.output, &fields);
+                let metric = ReviewScore::METRIC.to_owned();
+                self.scores.push((metric, f64::from(is_correct)));
+            }
+            // Another run may have become the last one meanwhile.
+            run = answer.run.to_string();
+            expect = Some(fields);
+        }
 
         let mut scores = Vec::new();
         for (metric, value) in self.scores {
-            scores.push(Score {
-                run: run.clone(),
-                step: step.clone(),
-                metric,
-                value,
-            });
+            scores.push(Score::new(&run, &step, metric, value));
         }
-        scores
+
+        // A correction and a note explain what was wrong, so they go with the lowest score.
+        if let Some(lowest) = scores.iter_mut().min_by(|a, b| a.value.total_cmp(&b.value)) {
+            lowest.expect = expect;
+            lowest.note = self.note;
+        }
+        Ok(scores)
     }
+}
+
+fn describe(stored: StoredScores) -> String {
+    let mut text = format!("Stored {}", view::counted(stored.stored, "score"));
+    if stored.corrections > 0 {
+        let corrections = view::counted(stored.corrections, "correction");
+        text += &format!(" and {corrections}");
+    }
+    if stored.replaced > 0 {
+        let earlier = view::counted(stored.replaced, "earlier score");
+        text += &format!(", in place of {earlier} of yours");
+    }
+    text + "."
 }
 
 /// Says which scores a guard takes, if a live rollout has a metric and some scores did not count.
@@ -102,8 +144,9 @@ fn explain_uncounted_scores(stored: StoredScores, rollouts: &[RolloutStatus], ou
 
     if stored.counted < stored.stored && !metrics.is_empty() {
         out.notes(&[format!(
-            "{} of them reached a guard. A guard counts only the first score for {} on each \
-             rollout key's first decision. In shadow, both the run and its shadow need a score",
+            "{} of them reached a guard. A guard counts each person's latest score for {} on \
+             each rollout key's first decision. In shadow, both the run and its shadow need a \
+             score",
             stored.counted,
             suggest::listed(metrics)
         )]);

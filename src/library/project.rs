@@ -160,7 +160,8 @@ impl Project {
         self.services.runs().await?.cancel(id, &self.caller).await
     }
 
-    /// Stores scores for decisions, all or none. The guards of live rollouts take them.
+    /// Stores scores and corrections for decisions, all or none. Each replaces the same user's
+    /// earlier score for its metric, and the guards of live rollouts take it.
     pub async fn give_feedback(&self, scores: &[Score]) -> Result<StoredScores> {
         self.services.scores().add(scores, &self.caller).await
     }
@@ -170,10 +171,15 @@ impl Project {
         self.services.notices().send_due().await
     }
 
-    /// Waits for the candidates that run in shadow. A run returns before its shadows have ended,
-    /// and they are lost if the process exits first.
+    /// Waits for shadows and for the judges of monitors, which go on after a run has returned. It
+    /// also does those that a process has left by exiting first.
+    pub async fn finish_follow_ups(&self) {
+        self.services.finish_follow_ups().await;
+    }
+
+    /// Does the same as [`finish_follow_ups`](Self::finish_follow_ups).
     pub async fn finish_shadows(&self) {
-        self.services.finish_shadows().await;
+        self.finish_follow_ups().await;
     }
 
     /// Drives the runs that Temporal places on this process, until `shutdown`.

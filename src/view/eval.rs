@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 use stipule_engine::Status;
-use stipule_evals::{CaseChange, CaseResult, Comparison, EvalReport, Metric, Threshold};
-use stipule_service::{AddedCase, ReplayReport, ReplayedDecision};
+use stipule_engine::record::SkillUsed;
+use stipule_evals::{ByModel, CaseChange, CaseResult, Comparison, EvalReport, Metric, Threshold};
+use stipule_service::{ReplayReport, ReplayedDecision};
 use stipule_source::{json, suggest};
 
 use super::layout::{Row, paragraphs, table};
@@ -20,24 +21,116 @@ const MAX_VALUE_CHARS: usize = 160;
 
 /// Renders an eval: the failed cases, the metrics, any comparison, and the verdict.
 pub(crate) fn render(report: &EvalReport) -> String {
-    let failed: Vec<_> = report.cases.iter().filter(|case| !case.passed).collect();
-    let failure_rows: Vec<_> = failed
-        .iter()
-        .take(MAX_LISTED)
-        .flat_map(|case| failure_rows(case))
-        .collect();
-
-    let mut parts = vec![
-        table(&failure_rows) + &overflow_line(failed.len()),
-        metric_table(report),
-    ];
+    let mut parts = vec![failed_cases(report), metric_table(report)];
     if let Some(comparison) = &report.against {
         parts.push(changed_case_table(comparison));
         parts.push(comparison_summary(comparison));
     }
     parts.push(stood_in_for(report));
-    parts.push(verdict(report, report.cases.len() - failed.len()));
+    parts.push(verdict(report, &skill_name(&report.skill)));
     paragraphs(parts)
+}
+
+/// Renders an eval of several models: the failed cases of each, one table, and the verdicts.
+pub(crate) fn models(reports: &ByModel<EvalReport>) -> String {
+    let Some((first_name, first)) = reports.models.first() else {
+        return String::new();
+    };
+
+    let mut parts = Vec::new();
+    let mut conclusions = Vec::new();
+    let mut verdicts = Vec::new();
+    for (name, report) in &reports.models {
+        parts.push(under_model(name, &failed_cases(report)));
+
+        let subject = format!("{} on {name}", skill_name(&report.skill));
+        verdicts.push(verdict(report, &escape_controls(&subject)));
+        if name != first_name {
+            conclusions.push(model_conclusion(name, first_name, report.gain_over(first)));
+        }
+        if let Some(comparison) = &report.against {
+            let name = escape_controls(name);
+            conclusions.push(format!("{name}: {}", comparison_summary(comparison)));
+        }
+    }
+
+    parts.push(model_table(reports));
+    parts.push(conclusions.join("\n"));
+    parts.push(stood_in_for(first));
+    parts.push(verdicts.join("\n"));
+    paragraphs(parts)
+}
+
+/// Puts the name of a model above a text, unless that is empty.
+fn under_model(model: &str, text: &str) -> String {
+    if text.is_empty() {
+        return String::new();
+    }
+    format!(
+        "{}\n{text}",
+        styled(BOLD, format!("On {}:", escape_controls(model)))
+    )
+}
+
+/// Returns a table with a row for each model, and a column for each metric that says something.
+fn model_table(reports: &ByModel<EvalReport>) -> String {
+    let mut metrics = Metric::ALL.to_vec();
+    metrics.retain(|metric| {
+        let mut values = reports.models.values().map(|report| report.metrics[metric]);
+        match metric {
+            Metric::Latency | Metric::Cost => true,
+            Metric::ToolCalls => values.any(|value| value.is_some_and(|calls| calls > 0.0)),
+            _ => values.any(|value| value.is_some()),
+        }
+    });
+
+    let mut header = vec![styled(DIM, "model")];
+    header.extend(metrics.iter().map(|metric| styled(DIM, metric.name())));
+    let mut rows = vec![header];
+    for (name, report) in &reports.models {
+        let mut row = vec![format!(
+            "{} {}",
+            pass_mark(report.passed),
+            escape_controls(name)
+        )];
+        for metric in &metrics {
+            row.push(optional_value(*metric, report.metrics[metric]));
+        }
+        rows.push(row);
+    }
+    table(&rows)
+}
+
+fn optional_value(metric: Metric, value: Option<f64>) -> String {
+    match value {
+        Some(value) => metric_value(metric, value),
+        None if metric == Metric::Cost => "unknown".to_owned(),
+        None => "-".to_owned(),
+    }
+}
+
+fn model_conclusion(name: &str, first_name: &str, [low, high]: [f64; 2]) -> String {
+    escape_controls(&format!(
+        "The pass rate of {name} differs from that of {first_name} by {} to {} points, at 95% \
+         confidence: {}.",
+        signed_points(low),
+        signed_points(high),
+        conclusion([low, high])
+    ))
+}
+
+fn skill_name(skill: &SkillUsed) -> String {
+    format!("{}@{}", skill.id, skill.version)
+}
+
+fn failed_cases(report: &EvalReport) -> String {
+    let failed: Vec<_> = report.cases.iter().filter(|case| !case.passed).collect();
+    let rows: Vec<_> = failed
+        .iter()
+        .take(MAX_LISTED)
+        .flat_map(|case| failure_rows(case))
+        .collect();
+    table(&rows) + &overflow_line(failed.len())
 }
 
 /// Says which steps' prompts the model was sent.
@@ -50,9 +143,9 @@ fn stood_in_for(report: &EvalReport) -> String {
     escape_controls(&format!("The cases ran as {steps}."))
 }
 
-fn verdict(report: &EvalReport, passed_count: usize) -> String {
-    let skill = format!("{}@{}", report.skill.id, report.skill.version);
-    let skill = styled(BOLD, skill);
+fn verdict(report: &EvalReport, subject: &str) -> String {
+    let skill = styled(BOLD, subject);
+    let passed_count = report.cases.iter().filter(|case| case.passed).count();
     let cases = counted(report.cases.len(), "case");
     let score = format!("{passed_count} of {cases} passed");
 
@@ -164,15 +257,20 @@ fn changed_case_row(case: &CaseChange) -> Row {
     vec![direction, brief_text(&case.name), rates]
 }
 
-fn comparison_summary(comparison: &Comparison) -> String {
-    let [low, high] = comparison.interval;
-    let conclusion = if low > 0.0 {
+/// Says what the confidence interval of a gain shows.
+fn conclusion([low, high]: [f64; 2]) -> &'static str {
+    if low > 0.0 {
         "it is better"
     } else if high < 0.0 {
         "it is worse"
     } else {
         "these cases show no significant difference"
-    };
+    }
+}
+
+fn comparison_summary(comparison: &Comparison) -> String {
+    let [low, high] = comparison.interval;
+    let conclusion = conclusion(comparison.interval);
 
     let mut text = format!(
         "Compared with {}, the pass rate changes by {} points ({} to {}, at 95% confidence): \
@@ -198,41 +296,83 @@ fn signed_points(change: f64) -> String {
     format!("{points:+}")
 }
 
-/// Says which case was added, and what the user should still do with it.
-pub(crate) fn added(added: &AddedCase) -> String {
-    let advice = if added.case.get("expect").is_some() {
-        "The case expects the recorded output. Correct it, or keep only the fields that matter."
-    } else {
-        "The decision failed, so the case expects only a valid answer. Add an `expect`."
-    };
-    escape_controls(&format!(
-        "Added the case {} to `{}`.\n{advice}\nThe case contains the run's real data, so review \
-         it before you commit it.",
-        added.case["name"], added.path
-    ))
-}
-
 /// Renders a replay: how each decision changed, and then the totals.
 pub(crate) fn replay(replay: &ReplayReport) -> String {
-    let diffs = replay.diffs.iter().take(MAX_LISTED).map(decision_diff);
-    let diffs = paragraphs(diffs) + &overflow_line(replay.diffs.len());
-
-    let skill = format!("{}@{}", replay.skill.id, replay.skill.version);
-    let totals = format!(
+    let mut totals = format!(
         "Replayed {} on {}: {} the same, {} changed, {} failed.",
         counted(replay.replayed, "decision"),
-        styled(BOLD, skill),
-        replay.replayed - replay.changed - replay.failed,
+        styled(BOLD, skill_name(&replay.skill)),
+        same_count(replay),
         replay.changed,
         replay.failed
     );
-    paragraphs([diffs, totals])
+    if replay.corrected > 0 {
+        totals += &format!(
+            "\nCompared with {}, of which it gets {} right.",
+            counted(replay.corrected, "correction"),
+            replay.fixed
+        );
+    }
+    paragraphs([decision_diffs(replay), totals])
+}
+
+/// Renders a replay on several models: the changes on each, and then one table.
+pub(crate) fn replays(reports: &ByModel<ReplayReport>) -> String {
+    let Some((_, first)) = reports.models.first() else {
+        return String::new();
+    };
+    let has_corrections = first.corrected > 0;
+
+    let mut header = vec!["model", "same", "changed", "failed"];
+    if has_corrections {
+        header.push("corrections right");
+    }
+    header.extend(["latency", "cost"]);
+    let mut rows: Vec<Row> = vec![header.into_iter().map(|name| styled(DIM, name)).collect()];
+
+    let mut parts = Vec::new();
+    for (name, report) in &reports.models {
+        parts.push(under_model(name, &decision_diffs(report)));
+
+        let mut row = vec![
+            escape_controls(name),
+            same_count(report).to_string(),
+            report.changed.to_string(),
+            report.failed.to_string(),
+        ];
+        if has_corrections {
+            row.push(format!("{} of {}", report.fixed, report.corrected));
+        }
+        row.push(optional_value(Metric::Latency, report.latency));
+        row.push(optional_value(Metric::Cost, report.cost));
+        rows.push(row);
+    }
+
+    parts.push(table(&rows));
+    parts.push(format!(
+        "Replayed {} on {} with each model.",
+        counted(first.replayed, "decision"),
+        styled(BOLD, skill_name(&first.skill))
+    ));
+    paragraphs(parts)
+}
+
+fn same_count(replay: &ReplayReport) -> usize {
+    replay.replayed - replay.changed - replay.failed
+}
+
+fn decision_diffs(replay: &ReplayReport) -> String {
+    let diffs = replay.diffs.iter().take(MAX_LISTED).map(decision_diff);
+    paragraphs(diffs) + &overflow_line(replay.diffs.len())
 }
 
 fn decision_diff(decision: &ReplayedDecision) -> String {
     let mut text = format!("{} of run {}", styled(BOLD, &decision.step), decision.run);
     if let Some(version) = &decision.version {
         text += &format!(", decided by {version}");
+    }
+    if decision.corrected {
+        text += ", as corrected";
     }
 
     for difference in decision.fields.iter().take(MAX_LISTED) {

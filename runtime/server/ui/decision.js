@@ -263,13 +263,14 @@ function feedbackView(decision, onChange) {
   async function sendScore(value) {
     const { run, step } = decision;
     const metric = metricInput.value.trim();
-    const { counted } = await postJson("/api/feedback", { run, step, metric, value });
-    showToast(counted ? "The score is stored, and a guard counts it." : "The score is stored.");
+    const { counted, replaced } = await postJson("/api/feedback", { run, step, metric, value });
+    const stored = replaced ? "The score replaces your earlier one" : "The score is stored";
+    showToast(counted ? `${stored}, and a guard counts it.` : `${stored}.`);
     await onChange();
   }
 
-  const scores = decision.feedback.map(({ metric, value, by, at }) =>
-    h("p", {}, code(`${metric} = ${value}`), ` by ${by}, `, timestamp(at)),
+  const scores = decision.feedback.map((given, index) =>
+    scoreView(given, decision.feedback.slice(index + 1)),
   );
   const view = h("div", {}, scores);
   if (may("feedback")) {
@@ -280,6 +281,31 @@ function feedbackView(decision, onChange) {
     view.append(h("p", { class: "muted" }, "None."));
   }
   return view;
+}
+
+/**
+ * Shows one score, with its correction and its note, and says if a later one has replaced it.
+ * @type {(given: Feedback, later: Feedback[]) => HTMLElement}
+ */
+function scoreView({ metric, value, by, at, expect, note, error }, later) {
+  if (value === null) {
+    const text = ` got no score from ${by}, which failed: ${error}`;
+    return h("p", { class: "muted" }, code(metric), text);
+  }
+
+  const isReplaced = later.some(
+    (other) => other.value !== null && other.metric === metric && other.by === by,
+  );
+  return h(
+    "p",
+    isReplaced ? { class: "muted" } : {},
+    code(`${metric} = ${value}`),
+    ` by ${by}, `,
+    timestamp(at),
+    isReplaced && " (replaced)",
+    expect !== undefined && [", expecting ", code(JSON.stringify(expect))],
+    note !== undefined && `: ${note}`,
+  );
 }
 
 /**

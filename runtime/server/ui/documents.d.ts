@@ -173,8 +173,18 @@ type Decision = Timed &
     responses: PersonResponse[];
     show?: unknown;
     proposed?: unknown;
-    feedback: { metric: string; value: number; at: string; by: string }[];
+    feedback: Feedback[];
   };
+
+type Feedback = {
+  metric: string;
+  value: number | null;
+  at: string;
+  by: string;
+  expect?: unknown;
+  note?: string;
+  error?: string;
+};
 
 type Release = Version & { stable: boolean; published_at: string; published_by: string };
 
@@ -226,5 +236,8 @@ type RolloutStatus = {
   samples: Samples;
   guards: Guard[];
   history: { at: string; by: string; change: string; reason: string }[];
+  models: Record<"stable" | "candidate", { name: string }> | null;
+  warnings: string[];
+  monitor_errors: { monitor: string; count: number; last_error: string }[];
   affected_workflows: { workflow: string; problem: string }[];
 };

@@ -11,7 +11,7 @@ const GUARD_TITLES = {
 };
 
 const GUARD_LEGEND =
-  "The bar is the confidence interval of the candidate, relative to the stable version. " +
+  "The bar is the confidence interval of the candidate, relative to the stable side. " +
   "It stays valid however often you check it. The dashed line is 5 points worse than stable.";
 
 /** The layout of a guard's plot, in the units of its `viewBox`. */
@@ -71,17 +71,39 @@ async function rolloutsPage({ main, signal }) {
 function rolloutTable(rollouts) {
   if (rollouts.length === 0) {
     const command = code("stipule rollout start ID@VERSION");
-    return emptyState("No rollouts", command, " sends traffic to a new version in stages.");
+    return emptyState(
+      "No rollouts",
+      command,
+      " sends traffic to a new version or model in stages.",
+    );
   }
 
-  const rows = rollouts.map(({ skill, previous, candidate, state, stage, samples }) => [
+  return table(["Skill", "Change", "State", "Stage", "Samples"], rollouts.map(rolloutRow));
+}
+
+/**
+ * Builds the cells of one rollout in the table.
+ * @type {(rollout: RolloutStatus) => (HTMLElement | string | false)[]}
+ */
+function rolloutRow(rollout) {
+  const { skill, state, stage, samples } = rollout;
+  return [
     h("a", { href: url`#/rollouts/${skill}`, class: "mono", "data-key": skill }, skill),
-    `${previous} → ${candidate}`,
+    `${sideName(rollout, "stable")} → ${sideName(rollout, "candidate")}`,
     badge(state),
     stage !== null && stageName(stage),
     `${samples.stable} stable, ${samples.candidate} candidate`,
-  ]);
-  return table(["Skill", "Versions", "State", "Stage", "Samples"], rows);
+  ];
+}
+
+/**
+ * Names one side of a rollout by what sets it apart: its version, its model or both.
+ * @type {(rollout: RolloutStatus, side: "stable" | "candidate") => string}
+ */
+function sideName({ previous, candidate, models }, side) {
+  const version = side === "stable" ? previous : candidate;
+  if (models === null) return version;
+  return previous === candidate ? models[side].name : `${version} on ${models[side].name}`;
 }
 
 /**
@@ -103,6 +125,7 @@ async function rolloutPage({ main, id, signal }) {
       main,
       rolloutHeading(rollout, refresh),
       rollout.affected_workflows.map(affectedWorkflowView),
+      rolloutWarnings(rollout),
       stagesCard(rollout),
       guardCards(rollout),
       historyCard(rollout),
@@ -117,13 +140,15 @@ async function rolloutPage({ main, id, signal }) {
  * @type {(rollout: RolloutStatus, onChange: () => Promise<void>) => HTMLElement}
  */
 function rolloutHeading(rollout, onChange) {
-  const { skill, previous, candidate, state } = rollout;
+  const { skill, previous, candidate, state, models } = rollout;
   const versions = h(
     "span",
     {},
     skillLink({ id: skill, version: previous }),
+    models !== null && ` on ${models.stable.name}`,
     " → ",
     skillLink({ id: skill, version: candidate }),
+    models !== null && ` on ${models.candidate.name}`,
   );
 
   const commands = may("rollout") ? availableCommands(rollout) : [];
@@ -137,7 +162,11 @@ function rolloutHeading(rollout, onChange) {
  * Returns the commands that apply to a rollout in its current state.
  * @type {(rollout: RolloutStatus) => RolloutCommand[]}
  */
-function availableCommands({ state, previous, candidate }) {
+function availableCommands(rollout) {
+  const { state } = rollout;
+  const previous = sideName(rollout, "stable");
+  const candidate = sideName(rollout, "candidate");
+
   const commands = [];
   if (state === "active") {
     const effect = `${previous} gets all traffic, and the samples are kept.`;
@@ -165,11 +194,13 @@ function availableCommands({ state, previous, candidate }) {
  * @param {() => Promise<void>} onChange
  * @returns {Promise<void>}
  */
-async function sendCommand({ skill, candidate, state }, { label, verb, effect }, onChange) {
+async function sendCommand(rollout, { label, verb, effect }, onChange) {
+  const { skill, candidate, state, models } = rollout;
   const target = `${skill}@${candidate}`;
+  const model = models?.candidate.name;
   const reasonInput = h("input");
   const isConfirmed = await confirmDialog(
-    `${label} ${target}?`,
+    model === undefined ? `${label} ${target}?` : `${label} ${target} on ${model}?`,
     label,
     h("p", {}, effect),
     labelled("Reason (saved in the history)", reasonInput),
@@ -178,7 +209,7 @@ async function sendCommand({ skill, candidate, state }, { label, verb, effect },
 
   // The rollout may have changed while the dialog was open, so the request names the state that
   // was shown.
-  const body = { reason: reasonInput.value.trim() || null, expect: state };
+  const body = { reason: reasonInput.value.trim() || null, expect: state, model };
   try {
     await postJson(url`/api/rollouts/${target}/${verb}`, body);
   } finally {
@@ -193,6 +224,19 @@ async function sendCommand({ skill, candidate, state }, { label, verb, effect },
 function affectedWorkflowView({ workflow, problem }) {
   const sentence = ["The workflow ", code(workflow), " ", withInlineCode(problem), "."];
   return h("p", { class: "notice failed" }, sentence);
+}
+
+/**
+ * Shows what keeps a rollout from working as it was meant to.
+ * @type {(rollout: RolloutStatus) => HTMLElement[]}
+ */
+function rolloutWarnings(rollout) {
+  const errors = rollout.monitor_errors.map(
+    ({ monitor, count, last_error }) =>
+      `The monitor \`${monitor}\` has failed on ${pluralize(count, "sample")}: ${last_error}`,
+  );
+  const texts = [...rollout.warnings, ...errors];
+  return texts.map((text) => h("p", { class: "notice failed" }, withInlineCode(text)));
 }
 
 /**
@@ -276,7 +320,7 @@ function guardView(guard, rollout) {
 
   const rates = guardRates(guard, rollout);
   if (!rates) {
-    const note = h("p", { class: "muted" }, "This guard needs samples of both versions.");
+    const note = h("p", { class: "muted" }, "This guard needs samples of both sides.");
     return h("figure", {}, caption, note);
   }
 
@@ -369,8 +413,8 @@ function guardPlot(guard, rollout, rates) {
     ticks,
     verticalLine(toX(margin), "margin"),
     intervalBar,
-    armMarks("stable", rollout.previous, PLOT.stableY),
-    armMarks("candidate", rollout.candidate, PLOT.candidateY),
+    armMarks("stable", sideName(rollout, "stable"), PLOT.stableY),
+    armMarks("candidate", sideName(rollout, "candidate"), PLOT.candidateY),
   );
 }
 

@@ -1,14 +1,17 @@
-//! Storing the scores that people, or their systems, give to decisions.
+//! Storing the scores and corrections that people, or their systems, give to decisions.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::Read;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stipule_contracts::skill::dotted_name;
-use stipule_engine::Timestamp;
-use stipule_engine::store::Feedback;
+use stipule_contracts::{Digest, Schema, Skill};
+use stipule_engine::record::Decision;
+use stipule_engine::store::{Feedback, MONITOR_PREFIX, StoreError};
+use stipule_engine::{Path, RunId, Timestamp};
+use stipule_evals::correction::check_correction;
 use stipule_workspace::{Error, ErrorKind, Result};
 
 use crate::caller::Caller;
@@ -17,6 +20,7 @@ use crate::history::selector::RunSelector;
 use crate::json_lines::{BadLines, JsonLines};
 
 const MAX_LINE_BYTES: u64 = 1 << 20;
+const MAX_NOTE_CHARS: usize = 10_000;
 
 /// A run with more decisions than this is kept while a file of scores is read. Smaller ones are
 /// cheap to read again, and too many to keep.
@@ -39,6 +43,42 @@ pub struct Score {
     pub metric: String,
     /// The score, from 0 for bad to 1 for good.
     pub value: f64,
+    /// The values that some fields of the output should have had. A list is given whole, and so is
+    /// an output that is no object.
+    #[serde(default)]
+    pub expect: Option<Value>,
+    /// A remark on the score.
+    #[serde(default)]
+    pub note: Option<String>,
+}
+
+impl Score {
+    /// Makes a score that has no correction and no note.
+    pub fn new(
+        run: impl Into<String>,
+        step: impl Into<String>,
+        metric: impl Into<String>,
+        value: f64,
+    ) -> Self {
+        Self {
+            run: run.into(),
+            step: step.into(),
+            metric: metric.into(),
+            value,
+            expect: None,
+            note: None,
+        }
+    }
+}
+
+/// The answer of a skill, which feedback may correct.
+pub struct SkillAnswer {
+    /// The run that has the decision.
+    pub run: RunId,
+    /// The decision's output. It is null if the decision has failed.
+    pub output: Value,
+    /// The output schema of the version that made the decision.
+    pub schema: Schema,
 }
 
 /// The result of storing some scores.
@@ -50,20 +90,34 @@ pub struct StoredScores {
     pub stored: usize,
     /// The number of stored scores that a rollout's guard counts.
     pub counted: usize,
+    /// The number of stored scores that replace an earlier one of the same person.
+    pub replaced: usize,
+    /// The number of stored scores that have a correction.
+    pub corrections: usize,
 }
 
-/// The runs that scores have named so far, by the text that named them.
-type RunCache = HashMap<String, RunDecisions>;
+/// Scores that have been validated, and are to be stored together.
+struct Batch<'a> {
+    decisions: &'a Decisions,
+    caller: &'a Caller,
+    /// The runs that scores have named so far, by the text that named them.
+    runs: HashMap<String, RunDecisions>,
+    /// The output schemas that corrections have needed, by the digests of their skills.
+    schemas: HashMap<Digest, Schema>,
+    /// The run, the step and the metric of each score so far.
+    scored: HashSet<(RunId, Path, String)>,
+    feedback: Vec<Feedback>,
+    replaced: usize,
+}
 
 impl Scores {
     /// Stores all of the scores, or none.
     pub async fn add(&self, scores: &[Score], caller: &Caller) -> Result<StoredScores> {
-        let mut runs = RunCache::new();
-        let mut feedback = Vec::new();
+        let mut batch = Batch::new(&self.decisions, caller)?;
         for score in scores {
-            feedback.push(self.validate(score, caller, &mut runs).await?);
+            batch.add(score).await?;
         }
-        self.store(feedback).await
+        batch.store().await
     }
 
     /// Stores the scores in a JSON Lines file, all or none. Messages call the file `name`.
@@ -74,70 +128,172 @@ impl Scores {
         caller: &Caller,
     ) -> Result<StoredScores> {
         let mut lines = JsonLines::new(reader, name, MAX_LINE_BYTES, BadLines::RefuseFile);
-        let mut runs = RunCache::new();
-        let mut feedback = Vec::new();
+        let mut batch = Batch::new(&self.decisions, caller)?;
         while let Some(line) = lines.next_value()? {
-            let validated = match parse_score(line) {
-                Ok(score) => self.validate(&score, caller, &mut runs).await,
+            let added = match parse_score(line) {
+                Ok(score) => batch.add(&score).await,
                 Err(error) => Err(error),
             };
-            match validated {
-                Ok(valid) => feedback.push(valid),
+            match added {
+                Ok(()) => {}
                 Err(error) if is_mistake_in_line(&error) => lines.reject_line(error),
                 Err(error) => return Err(error),
             }
         }
 
         lines.finish("nothing was stored")?;
-        self.store(feedback).await
+        batch.store().await
     }
 
-    async fn validate(
-        &self,
-        score: &Score,
-        caller: &Caller,
-        runs: &mut RunCache,
-    ) -> Result<Feedback> {
-        let Score {
-            run,
-            step,
-            metric,
-            value,
-        } = score;
-        dotted_name(metric).map_err(Error::invalid_input)?;
-        if !(0.0..=1.0).contains(value) {
-            return Err(Error::invalid_input(format!(
-                "a score must be from 0 (bad) to 1 (good), but `{metric}` is {value}"
-            )));
-        }
+    /// Returns the answer at a step. It fails if that takes no correction.
+    pub async fn answer(&self, run: &str, step: &str) -> Result<SkillAnswer> {
+        let decided = read_run(&self.decisions, run).await?;
+        let decision = decided.at_step(step)?;
+        Ok(SkillAnswer {
+            run: decision.run.clone(),
+            output: decision.output.clone(),
+            schema: output_schema(decision, &self.decisions, &mut HashMap::new()).await?,
+        })
+    }
+}
 
-        if !runs.contains_key(run) {
-            runs.retain(|_, cached| cached.decisions.len() > MAX_DECISIONS_TO_READ_AGAIN);
-            let id = self
-                .decisions
-                .history
-                .find(&RunSelector::from(run.as_str()))
-                .await?;
-            runs.insert(run.clone(), self.decisions.of_run(&id).await?);
+impl<'a> Batch<'a> {
+    fn new(decisions: &'a Decisions, caller: &'a Caller) -> Result<Self> {
+        if caller.user.starts_with(MONITOR_PREFIX) {
+            let message = format!(
+                "`{}` may not give feedback: names that start with `{MONITOR_PREFIX}` belong to \
+                 monitors",
+                caller.user
+            );
+            return Err(Error::new(ErrorKind::Forbidden, message));
         }
-        let scored = &runs[run];
-
-        Ok(Feedback {
-            run: scored.run.id.clone(),
-            step: scored.at_step(step)?.step.clone(),
-            metric: metric.to_lowercase(),
-            value: *value,
-            at: Timestamp::now(),
-            by: caller.user.clone(),
+        Ok(Self {
+            decisions,
+            caller,
+            runs: HashMap::new(),
+            schemas: HashMap::new(),
+            scored: HashSet::new(),
+            feedback: Vec::new(),
+            replaced: 0,
         })
     }
 
-    async fn store(&self, feedback: Vec<Feedback>) -> Result<StoredScores> {
-        let stored = feedback.len();
-        let store = self.decisions.history.backend.store().await?;
-        let counted = store.give_feedback(feedback).await?;
-        Ok(StoredScores { stored, counted })
+    async fn add(&mut self, score: &Score) -> Result<()> {
+        validate(score)?;
+
+        if !self.runs.contains_key(&score.run) {
+            self.runs
+                .retain(|_, cached| cached.decisions.len() > MAX_DECISIONS_TO_READ_AGAIN);
+            let decided = read_run(self.decisions, &score.run).await?;
+            self.runs.insert(score.run.clone(), decided);
+        }
+        let decision = self.runs[&score.run].at_step(&score.step)?;
+
+        if let Some(expect) = &score.expect {
+            let schema = output_schema(decision, self.decisions, &mut self.schemas).await?;
+            check_correction(&schema, &decision.output, expect).map_err(|mistakes| {
+                Error::invalid_input(format!(
+                    "the correction does not match the skill's output schema: {mistakes}"
+                ))
+            })?;
+        }
+
+        let run = decision.run.clone();
+        let step = decision.step.clone();
+        let metric = score.metric.to_lowercase();
+        let by = &self.caller.user;
+        let mut feedback = Feedback::score(run, step, &metric, score.value, by, Timestamp::now());
+        feedback.expect.clone_from(&score.expect);
+        feedback.note = score.note.clone().filter(|note| !note.trim().is_empty());
+
+        let key = (decision.run.clone(), decision.step.clone(), metric);
+        let is_repeated = !self.scored.insert(key);
+        let mut stored = decision.feedback.iter();
+        if is_repeated || stored.any(|earlier| feedback.replaces(earlier)) {
+            self.replaced += 1;
+        }
+        self.feedback.push(feedback);
+        Ok(())
     }
+
+    async fn store(self) -> Result<StoredScores> {
+        let stored = self.feedback.len();
+        let corrections = self.feedback.iter().filter(|given| given.expect.is_some());
+        let corrections = corrections.count();
+
+        let store = self.decisions.history.backend.store().await?;
+        Ok(StoredScores {
+            stored,
+            counted: store.give_feedback(self.feedback).await?,
+            replaced: self.replaced,
+            corrections,
+        })
+    }
+}
+
+/// Checks what can be checked of a score without its decision.
+fn validate(score: &Score) -> Result<()> {
+    let Score { metric, value, .. } = score;
+    dotted_name(metric).map_err(Error::invalid_input)?;
+    if !(0.0..=1.0).contains(value) {
+        return Err(Error::invalid_input(format!(
+            "a score must be from 0 (bad) to 1 (good), but `{metric}` is {value}"
+        )));
+    }
+
+    if let Some(Value::Object(fields)) = &score.expect
+        && fields.is_empty()
+    {
+        return Err(Error::invalid_input("`expect` names no field"));
+    }
+
+    let note = score.note.as_deref().unwrap_or_default();
+    if note.chars().nth(MAX_NOTE_CHARS).is_some() {
+        return Err(Error::invalid_input(format!(
+            "a note may have at most {MAX_NOTE_CHARS} characters"
+        )));
+    }
+    if note.contains('\0') {
+        return Err(Error::invalid_input("a note may not have a NUL character"));
+    }
+    Ok(())
+}
+
+async fn read_run(decisions: &Decisions, selector: &str) -> Result<RunDecisions> {
+    let id = decisions.history.find(&RunSelector::from(selector)).await?;
+    decisions.of_run(&id).await
+}
+
+/// Returns the schema that a correction of a decision must fit.
+async fn output_schema(
+    decision: &Decision,
+    decisions: &Decisions,
+    cache: &mut HashMap<Digest, Schema>,
+) -> Result<Schema> {
+    let step = &decision.step;
+    let Some(used) = &decision.skill else {
+        let message = format!("`{step}` runs no skill, so it has no answer to correct");
+        return Err(Error::invalid_input(message).with_help("name the step that made the value"));
+    };
+    if !decision.status.has_ended() {
+        return Err(Error::invalid_input(format!(
+            "`{step}` has not finished, so it has no answer to correct"
+        )));
+    }
+    if let Some(schema) = cache.get(&used.digest) {
+        return Ok(schema.clone());
+    }
+
+    let store = decisions.history.backend.store().await?;
+    let definition = store.pinned(&used.digest).await?;
+    let skill = Skill::restore(used.version.clone(), used.digest.clone(), &definition);
+    let schema = skill
+        .map_err(StoreError::from)?
+        .definition
+        .output_schema
+        .clone();
+    cache.insert(used.digest.clone(), schema.clone());
+    Ok(schema)
 }
 
 fn parse_score(line: Value) -> Result<Score> {

@@ -32,12 +32,15 @@ fn bad_feedback_is_refused_whole() {
 }
 
 #[test]
-fn every_score_is_recorded_but_only_the_first_counts() {
+fn every_score_is_recorded_and_the_latest_counts() {
     let project = Project::with_rollout("--stages 100 --metric right");
     project.send_traffic(0..1);
 
     assert_eq!(project.json("feedback last a Right=0.25")["counted"], 1);
-    assert_eq!(project.json("feedback last a Right=1")["counted"], 0);
+    let stored = project.json("feedback last a Right=1");
+    assert_eq!(stored["counted"], 1);
+    assert_eq!(stored["replaced"], 1);
+    assert_eq!(project.all_decisions()[0]["scores"]["right"], 1.0);
     project
         .cli("feedback last a rihgt=1")
         .exits(0)

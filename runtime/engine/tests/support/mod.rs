@@ -53,6 +53,7 @@ pub(crate) fn answer_to(wait: &Wait, answer: Answer) -> Signal {
         answer,
         note: None,
         receipt: None,
+        scores: Vec::new(),
     };
     Signal::Inbox(store::InboxRequest::Answer {
         path: wait.step.clone(),

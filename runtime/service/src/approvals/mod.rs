@@ -2,6 +2,7 @@
 //! write in doubt.
 
 mod corrections;
+mod scoring;
 mod waits;
 
 use std::path::PathBuf;
@@ -11,12 +12,13 @@ use stipule_contracts::Schema;
 use stipule_engine::event::{Answer, Event, Fact, HumanResponse};
 use stipule_engine::record::Run;
 use stipule_engine::store::{InboxRequest, StoreError};
-use stipule_engine::{RunId, RunState, Wait};
+use stipule_engine::{RunId, RunState, Timestamp, Wait};
 use stipule_plan::policy::Principal;
 use stipule_source::suggest;
 use stipule_workspace::{Error, ErrorKind, Remedy, Result};
 
 pub use self::corrections::Proposal;
+use self::scoring::Review;
 pub use self::waits::Verdict;
 use self::waits::{find_wait, no_such_wait, too_late};
 use crate::caller::Caller;
@@ -97,12 +99,17 @@ impl Approvals {
         };
 
         // The receipt tells this answer from an equal one that somebody gives at the same time.
-        let response = HumanResponse {
+        let mut response = HumanResponse {
             by,
             answer,
             note: verdict.note,
             receipt: Some(fastrand::u32(..)),
+            scores: Vec::new(),
         };
+        let history = self.runs.history();
+        let review = Review::of(&response, wait, &state.header, &log.events, &history).await?;
+        response.scores = review.scores(&response, &log.events);
+
         let request = InboxRequest::Answer {
             path: wait.step.clone(),
             wait: wait.number,
@@ -112,13 +119,43 @@ impl Approvals {
 
         // After Ctrl-C, the answer may still be in the inbox, where the run's next driver finds it.
         self.read_new_commits(run, &mut log).await?;
-        if !log.has_answer(&response) && !self.runs.drivers.stop.is_requested() {
+        if log.has_answer(&response) {
+            self.reconcile_scores(run, &review, response, log).await?;
+        } else if !self.runs.drivers.stop.is_requested() {
             delivery
                 .accepted
                 .set_refusal(too_late(run, &log.events, wait.number));
             delivery.obstacle = None;
         }
         Ok(delivery)
+    }
+
+    /// Scores a decision again if other parts of it were corrected while this answer was on its
+    /// way, since this answer's score has then replaced theirs.
+    async fn reconcile_scores(
+        &self,
+        run: &RunId,
+        review: &Review,
+        mut response: HumanResponse,
+        mut log: RunLog,
+    ) -> Result<()> {
+        loop {
+            let scores = review.scores(&response, &log.events);
+            let mut feedback = Vec::new();
+            for score in &scores {
+                if !response.scores.contains(score) {
+                    feedback.push(score.to_feedback(&response, Timestamp::now()));
+                }
+            }
+            if feedback.is_empty() {
+                return Ok(());
+            }
+
+            let store = self.runs.drivers.backend.store().await?;
+            store.give_feedback(feedback).await?;
+            response.scores = scores;
+            self.read_new_commits(run, &mut log).await?;
+        }
     }
 
     /// Returns the open wait that `verdict` is meant for, or says what the run does instead.

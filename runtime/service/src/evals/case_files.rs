@@ -20,7 +20,7 @@ use crate::files::stored::{describe, extract_text};
 
 /// The files of one eval. They are read from where the cases have them, and are never stored.
 #[derive(Default)]
-pub(super) struct CaseFiles {
+pub(crate) struct CaseFiles {
     given: HashMap<Digest, IncomingFile>,
     /// The files that a skill's own scripts have returned.
     added: Mutex<HashMap<Digest, Arc<Vec<u8>>>>,
@@ -67,7 +67,8 @@ impl CaseFiles {
         Ok(())
     }
 
-    fn take_in_value(
+    /// Checks the files in one value, puts their values in their places, and returns them.
+    pub(crate) fn take_in_value(
         &mut self,
         value: &mut Value,
         schema: Option<&Schema>,

@@ -1,27 +1,27 @@
-//! Running a skill's eval cases, and making a new case of a real decision.
+//! Running a skill's eval cases, on one model or on several.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use indexmap::IndexSet;
-use serde::Serialize;
-use serde_json::Value;
 use stipule_contracts::skill::parse_version;
 use stipule_contracts::{SkillId, SkillRef};
-use stipule_engine::RunId;
 use stipule_engine::rehearsal::Script;
 use stipule_engine::store::StoreError;
-use stipule_evals::{Case, Comparison, EvalReport, Suite, Trial, judge};
-use stipule_plan::{Placement, Prepared};
+use stipule_evals::{ByModel, Case, Comparison, EvalReport, Suite, Trial, judge};
+use stipule_plan::{Placement, Prepared, Settings};
 use stipule_source::suggest;
 use stipule_workspace::{
-    Error, PlacedCase, RegistrySnapshot, Result, SkillSteps, Workspace, add_case, any_version,
-    case_folders, exact_version, load_cases, load_skill_at_commit, with_report,
+    Error, PlacedCase, RegistrySnapshot, Result, SkillSteps, Workspace, case_folders,
+    exact_version, load_cases, load_skill_at_commit, with_report,
 };
 
-use super::case_files::{CaseFiles, save_files_of_case};
-use super::harness::{CONCURRENCY, EvalHarness, HarnessFactory, TryCounter};
+use super::case_files::CaseFiles;
+use super::harness::{
+    CONCURRENCY, EvalHarness, HarnessFactory, TryCounter, check_model_names,
+    settings_without_fallback,
+};
 use crate::blocking::blocking;
 use crate::files::service::Files;
 use crate::history::decisions::Decisions;
@@ -52,17 +52,6 @@ pub struct EvalOptions {
     pub judge_model: Option<String>,
 }
 
-/// A case that has been added to a skill's file.
-#[derive(Debug, Serialize)]
-pub struct AddedCase {
-    /// The skill.
-    pub skill: SkillId,
-    /// The path of the file.
-    pub path: String,
-    /// The case as it was written.
-    pub case: Value,
-}
-
 /// One version of a skill, set up as each of the steps that the cases stand in for.
 type Harnesses = HashMap<Placement, EvalHarness>;
 
@@ -80,8 +69,37 @@ struct CaseRunner<'a> {
 impl Evals {
     /// Runs a skill's cases. A bare id is the working copy. The cases are always those on disk.
     pub async fn run(&self, reference: &SkillRef, options: &EvalOptions) -> Result<EvalReport> {
+        let models = [options.model.as_deref()];
+        let report = self.run_on(reference, options, &models).await?.pop();
+        report.ok_or_else(|| Error::failed("the eval gave no report"))
+    }
+
+    /// Runs a skill's cases on each of `models`, in place of the model of `options`. One judge
+    /// grades them all.
+    pub async fn compare_models(
+        &self,
+        reference: &SkillRef,
+        options: &EvalOptions,
+        models: &[String],
+    ) -> Result<ByModel<EvalReport>> {
+        check_model_names(models)?;
+        let names: Vec<_> = models.iter().map(|name| Some(name.as_str())).collect();
+        let reports = self.run_on(reference, options, &names).await?;
+        Ok(ByModel {
+            models: models.iter().cloned().zip(reports).collect(),
+        })
+    }
+
+    /// Returns a report for each model. `None` stands for the model that a run would use.
+    async fn run_on(
+        &self,
+        reference: &SkillRef,
+        options: &EvalOptions,
+        models: &[Option<&str>],
+    ) -> Result<Vec<EvalReport>> {
         let registry = load_registry(&self.skills.backend, &[]).await?;
         let workspace = self.skills.loader.load().await?;
+        let workspace = workspace.with_promoted_models(&registry);
         let skill = self
             .skills
             .find(Ok(workspace.clone()), &registry, reference)
@@ -121,16 +139,16 @@ impl Evals {
 
         // Every harness is made before the first try, so that a missing key costs no tokens.
         let judges = evals.judges(&workspace, &suite, options).await?;
-        let model = options.model.as_deref();
-        let harness = evals
-            .harnesses(&workspace, &skill, model, &placements)
-            .await?;
-        let mut baseline_harness = None;
-        if let Some(baseline) = &baseline {
-            let harnesses = evals
-                .harnesses(&workspace, baseline, model, &placements)
-                .await?;
-            baseline_harness = Some((baseline, harnesses));
+        let mut contestants = Vec::new();
+        for &model in models {
+            let workspace = workspace.clone().with_model(model)?;
+            let harnesses = evals.harnesses(&workspace, &skill, &placements).await?;
+            let mut of_baseline = None;
+            if let Some(baseline) = &baseline {
+                let harnesses = evals.harnesses(&workspace, baseline, &placements).await?;
+                of_baseline = Some((baseline, harnesses));
+            }
+            contestants.push((harnesses, of_baseline));
         }
 
         let repeat = options.repeat.max(1);
@@ -138,7 +156,7 @@ impl Evals {
         let runner = CaseRunner {
             counter: TryCounter::start(
                 &self.harnesses.notifier,
-                suite.cases.len() * repeat * versions,
+                suite.cases.len() * repeat * versions * models.len(),
             ),
             suite,
             placements,
@@ -146,47 +164,20 @@ impl Evals {
             judges,
         };
 
-        let mut report = runner.run(&skill, &harness).await?;
-        report.steps = steps;
-        report.missing = missing;
-        if let Some((baseline, harness)) = &baseline_harness {
-            let old_report = runner.run(baseline, harness).await?;
-            let name = options.against.as_deref().unwrap_or_default();
-            report.against = Some(Comparison::new(name, old_report, &report));
-        }
-        Ok(report)
-    }
-
-    /// Adds a step's latest decision to the cases of its skill.
-    pub async fn add_case(&self, run: &RunId, step: &str, name: Option<&str>) -> Result<AddedCase> {
-        let decisions = self.decisions.of_run(run).await?;
-        let decision = decisions.at_step(step)?;
-        let skill = match &decision.skill {
-            Some(skill) if decision.status.has_ended() => skill.id.clone(),
-            _ => {
-                return Err(Error::conflict(format!(
-                    "`{step}` has no finished decision of a skill"
-                )));
+        // The models take turns, so that one does not slow another on the same machine.
+        let mut reports = Vec::new();
+        for (harnesses, of_baseline) in &contestants {
+            let mut report = runner.run(&skill, harnesses).await?;
+            report.steps.clone_from(&steps);
+            report.missing.clone_from(&missing);
+            if let Some((baseline, harnesses)) = of_baseline {
+                let old_report = runner.run(baseline, harnesses).await?;
+                let name = options.against.as_deref().unwrap_or_default();
+                report.against = Some(Comparison::new(name, old_report, &report));
             }
-        };
-
-        let default_name = format!("{} in run {run}", decision.step);
-        let name = name.unwrap_or(&default_name).to_owned();
-        let workflow = decisions.run.workflow.clone();
-        let decision = decision.clone();
-
-        let mut files = Vec::new();
-        for file in &decision.script.files {
-            files.push(self.files.read(run, file.digest.as_str()).await?);
+            reports.push(report);
         }
-
-        let add = move |workspace: Workspace| {
-            let folders = case_folders(&workspace, &any_version(&skill))?;
-            let save = |case: &mut Value| save_files_of_case(case, &files, &folders);
-            let (path, case) = add_case(&workspace, &skill, &name, &workflow, &decision, save)?;
-            Ok(AddedCase { skill, path, case })
-        };
-        self.skills.loader.run(add).await
+        Ok(reports)
     }
 
     /// Finds what `against` names: a version that is published or on disk, or else a git commit.
@@ -232,11 +223,12 @@ impl Evals {
                 let skill = judge::skill(rubric).map_err(StoreError::from)?;
                 let skill =
                     blocking(move || with_report(|report| Prepared::new(skill, report))).await?;
-                judges.insert(
-                    rubric.clone(),
-                    self.harness(workspace, &skill, Some(model), Placement::default())
-                        .await?,
-                );
+                let workspace = workspace.clone().with_model(Some(model))?;
+                let settings = workspace.settings().clone();
+                let judge = self
+                    .harness(&workspace, settings, &skill, Placement::default())
+                    .await?;
+                judges.insert(rubric.clone(), judge);
             }
         }
         Ok(judges)
@@ -246,14 +238,14 @@ impl Evals {
         &self,
         workspace: &Workspace,
         skill: &Arc<Prepared>,
-        model: Option<&str>,
         placements: &[Placement],
     ) -> Result<Harnesses> {
         let mut harnesses = Harnesses::new();
         for placement in placements {
             if !harnesses.contains_key(placement) {
+                let settings = settings_without_fallback(workspace);
                 let harness = self
-                    .harness(workspace, skill, model, placement.clone())
+                    .harness(workspace, settings, skill, placement.clone())
                     .await?;
                 harnesses.insert(placement.clone(), harness);
             }
@@ -265,8 +257,8 @@ impl Evals {
     async fn harness(
         &self,
         workspace: &Workspace,
+        settings: Settings,
         skill: &Arc<Prepared>,
-        model: Option<&str>,
         mut placement: Placement,
     ) -> Result<EvalHarness> {
         // A version with a typed contract lists its own capabilities.
@@ -274,11 +266,11 @@ impl Evals {
             placement.capabilities.clear();
         }
 
-        let workspace = workspace.clone().with_model(model)?;
+        let workspace = workspace.clone();
         let skill = Arc::clone(skill);
         let factory = self.harnesses.clone();
         blocking(move || {
-            let settings = workspace.settings().with_all_granted(&skill.skill);
+            let settings = settings.with_all_granted(&skill.skill);
             factory.build(&workspace, &settings, &skill, &placement)
         })
         .await

@@ -57,6 +57,33 @@ impl EvalHarness {
     }
 }
 
+/// Returns the settings of a workspace. A model that it forces has no fallback in them, since an
+/// answer of another model says nothing about that one.
+pub(super) fn settings_without_fallback(workspace: &Workspace) -> Settings {
+    let mut settings = workspace.settings().clone();
+    if let Some(name) = &settings.forced_model
+        && let Some(profile) = settings.models.get_mut(name)
+    {
+        profile.fallback.clear();
+    }
+    settings
+}
+
+/// Checks the names of the models that are to be compared.
+pub(super) fn check_model_names(models: &[String]) -> Result<()> {
+    for (index, name) in models.iter().enumerate() {
+        if name.is_empty() {
+            return Err(Error::invalid_input("the list of models has an empty name"));
+        }
+        if models[..index].contains(name) {
+            return Err(Error::invalid_input(format!(
+                "the model `{name}` is named twice"
+            )));
+        }
+    }
+    Ok(())
+}
+
 /// Reports how many of a number of tries have ended.
 pub(super) struct TryCounter<'a> {
     notifier: &'a Notifier,

@@ -1,4 +1,4 @@
-//! Replaying past decisions on another version of their skill.
+//! Replaying past decisions on another version of their skill, or on other models.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,11 +11,15 @@ use stipule_engine::event::RunHeader;
 use stipule_engine::record::{Decision, SkillUsed};
 use stipule_engine::store::Query;
 use stipule_engine::{Failure, Path, RunId, Status};
-use stipule_evals::{Difference, differences};
+use stipule_evals::correction::{Assessment, corrected_output, has_fields};
+use stipule_evals::{ByModel, Difference, differences};
 use stipule_plan::{Graph, Placement, Prepared};
 use stipule_workspace::{Error, Remedy, Result, Workspace};
 
-use super::harness::{CONCURRENCY, EvalHarness, HarnessFactory, TryCounter};
+use super::harness::{
+    CONCURRENCY, EvalHarness, HarnessFactory, TryCounter, check_model_names,
+    settings_without_fallback,
+};
 use crate::blocking::blocking;
 use crate::history::decisions::Decisions;
 use crate::registry::load_registry;
@@ -37,10 +41,18 @@ pub struct ReplayReport {
     pub skill: SkillUsed,
     /// How many decisions were replayed.
     pub replayed: usize,
-    /// How many gave another output, or other writes.
+    /// How many gave another output than the recorded or corrected one, or other writes.
     pub changed: usize,
     /// How many failed on this version, whatever they did before.
     pub failed: usize,
+    /// How many of the replayed decisions have a correction.
+    pub corrected: usize,
+    /// How many of those now give every corrected field.
+    pub fixed: usize,
+    /// The mean cost of a decision in US dollars, if that is known.
+    pub cost: Option<f64>,
+    /// The mean time of a decision in seconds, without outages.
+    pub latency: Option<f64>,
     /// The decisions that changed or failed.
     pub diffs: Vec<ReplayedDecision>,
 }
@@ -54,6 +66,8 @@ pub struct ReplayedDecision {
     pub step: Path,
     /// The version that made the original decision.
     pub version: Option<Version>,
+    /// Whether the output was compared with a correction of the original one.
+    pub corrected: bool,
     /// The fields that differ now.
     pub fields: Vec<Difference>,
     /// Why it failed now, if it did.
@@ -64,6 +78,14 @@ pub struct ReplayedDecision {
 struct PastDecision {
     decision: Decision,
     placement: Placement,
+}
+
+/// One replay of one decision.
+struct Outcome {
+    diff: ReplayedDecision,
+    is_fixed: bool,
+    cost_usd: Option<f64>,
+    seconds: Option<f64>,
 }
 
 /// The graphs that have been read, by the digests of their workflows.
@@ -77,14 +99,44 @@ impl Replays {
         last: usize,
         model: Option<&str>,
     ) -> Result<ReplayReport> {
+        let report = self.run_on(reference, last, &[model]).await?.pop();
+        report.ok_or_else(|| Error::failed("the replay gave no report"))
+    }
+
+    /// Replays the same decisions on each of `models`.
+    pub async fn compare_models(
+        &self,
+        reference: &SkillRef,
+        last: usize,
+        models: &[String],
+    ) -> Result<ByModel<ReplayReport>> {
+        check_model_names(models)?;
+        let names: Vec<_> = models.iter().map(|name| Some(name.as_str())).collect();
+        let reports = self.run_on(reference, last, &names).await?;
+        Ok(ByModel {
+            models: models.iter().cloned().zip(reports).collect(),
+        })
+    }
+
+    /// Returns a report for each model. `None` stands for the model that a run would use.
+    async fn run_on(
+        &self,
+        reference: &SkillRef,
+        last: usize,
+        models: &[Option<&str>],
+    ) -> Result<Vec<ReplayReport>> {
         let registry = load_registry(&self.skills.backend, &[]).await?;
         let workspace = self.skills.loader.load().await?;
+        let workspace = workspace.with_promoted_models(&registry);
         let skill = self
             .skills
             .find(Ok(workspace.clone()), &registry, reference)
             .await?
             .prepared;
-        let workspace = workspace.with_model(model)?;
+        let mut workspaces = Vec::new();
+        for &model in models {
+            workspaces.push(workspace.clone().with_model(model)?);
+        }
 
         let id = skill.skill.id();
         let past = self.past_decisions(id, last).await?;
@@ -94,32 +146,30 @@ impl Replays {
             )));
         }
 
-        let mut harnesses = HashMap::new();
-        for PastDecision { placement, .. } in &past {
-            if !harnesses.contains_key(placement) {
-                harnesses.insert(
-                    placement,
-                    self.harness(&workspace, &skill, placement).await?,
-                );
+        // Every harness is made before the first try, so that a missing key costs no tokens.
+        let mut contestants = Vec::new();
+        for workspace in &workspaces {
+            let mut harnesses = HashMap::new();
+            for PastDecision { placement, .. } in &past {
+                if !harnesses.contains_key(placement) {
+                    let harness = self.harness(workspace, &skill, placement).await?;
+                    harnesses.insert(placement, harness);
+                }
             }
+            contestants.push(harnesses);
         }
 
-        let counter = TryCounter::start(&self.harnesses.notifier, past.len());
-        let mut diffs: Vec<_> = stream::iter(&past)
-            .map(|past| replay(&harnesses[&past.placement], &past.decision, &counter))
-            .buffered(CONCURRENCY)
-            .try_collect()
-            .await?;
-        diffs.retain(|diff| diff.error.is_some() || !diff.fields.is_empty());
-
-        let failed = diffs.iter().filter(|diff| diff.error.is_some()).count();
-        Ok(ReplayReport {
-            skill: (&skill.skill).into(),
-            replayed: past.len(),
-            changed: diffs.len() - failed,
-            failed,
-            diffs,
-        })
+        let counter = TryCounter::start(&self.harnesses.notifier, past.len() * models.len());
+        let mut reports = Vec::new();
+        for harnesses in &contestants {
+            let outcomes = stream::iter(&past)
+                .map(|past| replay(&harnesses[&past.placement], &past.decision, &counter))
+                .buffered(CONCURRENCY)
+                .try_collect()
+                .await?;
+            reports.push(ReplayReport::new((&skill.skill).into(), outcomes));
+        }
+        Ok(reports)
     }
 
     /// Returns the latest finished decisions of a skill, newest first. Shadows are left out.
@@ -176,8 +226,8 @@ impl Replays {
         let placement = placement.clone();
 
         blocking(move || {
-            let mut harness =
-                factory.build(&workspace, workspace.settings(), &skill, &placement)?;
+            let settings = settings_without_fallback(&workspace);
+            let mut harness = factory.build(&workspace, &settings, &skill, &placement)?;
             reject_models_with_own_tools(&harness)?;
 
             // The capabilities are never called, but an MCP server says what arguments its tool
@@ -189,6 +239,47 @@ impl Replays {
         })
         .await
     }
+}
+
+impl ReplayReport {
+    fn new(skill: SkillUsed, outcomes: Vec<Outcome>) -> Self {
+        let costs: Option<Vec<_>> = outcomes.iter().map(|outcome| outcome.cost_usd).collect();
+        let times: Vec<_> = outcomes
+            .iter()
+            .filter_map(|outcome| outcome.seconds)
+            .collect();
+        let mut report = Self {
+            skill,
+            replayed: outcomes.len(),
+            changed: 0,
+            failed: 0,
+            corrected: 0,
+            fixed: 0,
+            cost: costs.as_deref().and_then(mean),
+            latency: mean(&times),
+            diffs: Vec::new(),
+        };
+
+        for Outcome { diff, is_fixed, .. } in outcomes {
+            report.corrected += usize::from(diff.corrected);
+            report.fixed += usize::from(is_fixed);
+            if diff.error.is_some() {
+                report.failed += 1;
+                report.diffs.push(diff);
+            } else if !diff.fields.is_empty() {
+                report.changed += 1;
+                report.diffs.push(diff);
+            }
+        }
+        report
+    }
+}
+
+fn mean(values: &[f64]) -> Option<f64> {
+    if values.is_empty() {
+        return None;
+    }
+    Some(values.iter().sum::<f64>() / values.len() as f64)
 }
 
 fn reject_models_with_own_tools(harness: &EvalHarness) -> Result<()> {
@@ -206,21 +297,39 @@ async fn replay(
     harness: &EvalHarness,
     old: &Decision,
     counter: &TryCounter<'_>,
-) -> Result<ReplayedDecision> {
+) -> Result<Outcome> {
     let new = harness.decide(old.script.clone()).await?;
     counter.count();
 
+    let mut expected = old.output.clone();
+    let mut is_corrected = false;
+    let mut is_fixed = false;
+    if let Assessment::Corrected(correction) = Assessment::of(old) {
+        // A decision that failed has only its corrected fields to compare with.
+        let rest = if old.error.is_some() { &new } else { old };
+        expected = corrected_output(&rest.output, &correction);
+        is_corrected = true;
+        is_fixed = new.error.is_none() && has_fields(&new.output, &correction);
+    }
+
     let mut fields = Vec::new();
     if new.error.is_none() {
-        fields.extend(differences("output", &old.output, &new.output));
+        fields.extend(differences("output", &expected, &new.output));
         fields.extend(differences("writes", &writes_of(old), &writes_of(&new)));
     }
-    Ok(ReplayedDecision {
-        run: old.run.clone(),
-        step: old.step.clone(),
-        version: old.skill.as_ref().map(|skill| skill.version.clone()),
-        fields,
-        error: new.error,
+    let measure = new.measure.filter(|measure| !measure.is_outage);
+    Ok(Outcome {
+        is_fixed,
+        cost_usd: new.usage.cost_usd,
+        seconds: measure.map(|measure| measure.seconds),
+        diff: ReplayedDecision {
+            run: old.run.clone(),
+            step: old.step.clone(),
+            version: old.skill.as_ref().map(|skill| skill.version.clone()),
+            corrected: is_corrected,
+            fields,
+            error: new.error,
+        },
     })
 }
 
