@@ -63,7 +63,7 @@ def decisions_statement(count: int) -> str:
             0.0001 * (1 + n % 17),
             CASE
                 WHEN n % 101 >= 20 THEN NULL
-                WHEN n % 97 < CASE WHEN n * 7 > {count} * 6 THEN 25 ELSE 5 END
+                WHEN n * n % 99991 % 100 < CASE WHEN n * 7 > {count} * 6 THEN 25 ELSE 5 END
                     THEN '{{"scores":{{"correct":0.0}}}}'
                 ELSE '{{"scores":{{"correct":1.0}}}}'
             END,

@@ -134,7 +134,7 @@ pub async fn scores_go_to_the_latest_attempt_and_outlast_the_run<S: Store>(store
     let late = vec![score("a", "ann", 1.0), judged];
     store.give_feedback(late).await.unwrap();
     let deletion = store.delete_run(&run_id("a")).await.unwrap();
-    assert!(matches!(deletion, Deletion::Deleted { .. }));
+    assert_eq!(deletion, Deletion::Deleted);
 
     let [succeeded, failed, judge] = &totals(&store, 0, 1000).await[..] else {
         panic!("there are not three groups");
