@@ -76,9 +76,7 @@ output: ['${{{{ steps.review.output }}}}', '${{{{ steps.reply.output }}}}']"
         .exits(3);
     project.cli("reject last other --note no").exits(3);
     project.cli("approve last refund --as dana").exits(3);
-    project
-        .cli("events send replied --key k --set text=hi")
-        .exits(0);
+    project.cli("events send replied --key k --data 7").exits(0);
 
     let steps = &add_last(&project)["steps"];
 
@@ -126,7 +124,9 @@ fn a_run_with_files_and_tool_calls_becomes_a_case() {
     "});
     project.write("letter.txt", "a letter");
     let payment = calls("pay", r#"{"amount": 5}"#);
-    project.model.answer(in_sequence([payment, says("paid")]));
+    project
+        .model
+        .answer(in_sequence(vec![payment, says("paid")]));
     project.cli("run flow --set letter=letter.txt").exits(0);
     project.remove("letter.txt");
     project.remove("data/note.txt");

@@ -300,7 +300,7 @@ fn no_key_and_no_secret_is_needed() {
     let project = project_with("steps: {say: {prompt: Hi.}, get: {call: api, with: {}}}");
     let settings = indoc! {"
         models:
-          default: {provider: anthropic, model: any, api_key: '${{ secrets.UNSET_MODEL_KEY }}'}
+          default: {provider: anthropic, model: any, api_key_env: UNSET_MODEL_KEY}
         capabilities:
           api:
             risk: read_only
@@ -328,7 +328,9 @@ fn live_asks_the_model_only_where_there_is_no_fixture() {
           asked: {prompt: Pay., capabilities: [pay], timeout: 1m}
     "});
     let payment = calls("pay", r#"{"amount": 5}"#);
-    project.model.answer(in_sequence([payment, says("paid")]));
+    project
+        .model
+        .answer(in_sequence(vec![payment, says("paid")]));
     write_cases(
         &project,
         indoc! {"

@@ -88,42 +88,77 @@ pub struct WorkResult<'a> {
     /// What its latest attempt has started with.
     pub input: Option<&'a Value>,
     /// Its output, which is null unless it has succeeded.
-    pub output: &'a Value,
+    pub output: Value,
     /// Why it has failed.
     pub error: Option<&'a Failure>,
 }
 
 impl SimulatedRun {
     /// Returns how the step, the item or the round at `path` stands.
+    ///
+    /// This reads the log, since the state forgets the items of a loop that has ended.
     pub fn result_at(&self, path: &Path) -> WorkResult<'_> {
-        let input = self
-            .events
-            .iter()
-            .rev()
-            .find_map(|event| match &event.fact {
-                Fact::Started(start) if event.path == *path => Some(&start.input),
-                _ => None,
-            });
-        let Some(task) = self.state.task(path) else {
-            return WorkResult {
-                status: Status::Pending,
-                input,
-                output: &Value::Null,
-                error: None,
-            };
+        let mut result = WorkResult {
+            status: Status::Pending,
+            input: None,
+            output: Value::Null,
+            error: None,
         };
+        let mut item_count = 0;
+
+        for event in self.events.iter().filter(|event| event.path == *path) {
+            match &event.fact {
+                Fact::Started(start) => {
+                    result.input = Some(&start.input);
+                    result.status = Status::Waiting;
+                    result.error = None;
+                }
+                Fact::LoopStarted { items } => item_count = items.len(),
+                Fact::Skipped | Fact::HeldBack(_) => result.status = Status::Skipped,
+                Fact::Succeeded(output) => {
+                    result.status = Status::Succeeded;
+                    result.output = output.clone();
+                    result.error = None;
+                }
+                Fact::Failed { failure, .. } => {
+                    result.status = Status::Failed;
+                    result.error = Some(failure);
+                }
+                Fact::LoopEnded { failure } => {
+                    result.status = match failure {
+                        Some(_) => Status::Failed,
+                        None => Status::Succeeded,
+                    };
+                    result.output = self.item_outputs(path, item_count);
+                    result.error = failure.as_ref();
+                }
+                _ => {}
+            }
+        }
 
         // A simulation ends only when all that is left of the run waits.
-        let status = match task.status {
-            Status::Running => Status::Waiting,
-            status => status,
-        };
-        WorkResult {
-            status,
-            input,
-            output: &task.output,
-            error: task.failure.as_ref(),
+        if self
+            .state
+            .task(path)
+            .is_some_and(|task| !task.status.has_ended())
+        {
+            result.status = Status::Waiting;
         }
+        result
+    }
+
+    fn item_outputs(&self, path: &Path, item_count: usize) -> Value {
+        let mut outputs = vec![Value::Null; item_count];
+        for event in &self.events {
+            if let Fact::Succeeded(output) = &event.fact
+                && let Some((step, index)) = event.path.as_item()
+                && step == *path
+                && let Some(slot) = outputs.get_mut(index)
+            {
+                *slot = output.clone();
+            }
+        }
+        Value::Array(outputs)
     }
 }
 
@@ -182,8 +217,16 @@ struct Scheduled<'a> {
 impl<'a> Simulator<'a> {
     async fn run(mut self) -> SimulatedRun {
         let mut events = Vec::new();
+        let mut answer_of = None;
         loop {
             let transition = self.machine.take_transition();
+            if let Some((path, fixture)) = answer_of {
+                self.check_answer_was_taken(&path, fixture, &transition.events);
+            }
+            if !self.problems.is_empty() {
+                break;
+            }
+
             for event in &transition.events {
                 self.observe(event);
             }
@@ -200,12 +243,7 @@ impl<'a> Simulator<'a> {
             };
             self.now = self.now.max(at);
             self.machine.decide(scheduled.signal, self.now);
-
-            if let Some((path, fixture)) = scheduled.answer_of
-                && !self.check_answer_was_taken(&path, fixture)
-            {
-                break;
-            }
+            answer_of = scheduled.answer_of;
         }
 
         SimulatedRun {

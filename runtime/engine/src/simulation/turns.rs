@@ -7,9 +7,9 @@ use stipule_plan::Action;
 
 use super::fixtures::timed_out;
 use super::{Fixture, Outcome, Scheduled, Simulator};
-use crate::event::Fact;
+use crate::event::{Event, Fact};
 use crate::gateway::{Reply, Tokens, ToolCall};
-use crate::{Effect, Estimate, Failure, Path, Signal, Status, Turn, TurnResult, answer};
+use crate::{Effect, Estimate, Failure, Path, Signal, Turn, TurnResult, answer};
 
 /// Checks a fixture's output as the answer of a model is checked. Without a schema, the model
 /// answers in plain text.
@@ -152,27 +152,26 @@ impl<'a> Simulator<'a> {
     }
 
     /// Reports an answer that has passed its schema and is still refused, as one is that names a
-    /// file which its model was not shown. Returns whether the answer was taken.
-    pub(super) fn check_answer_was_taken(&mut self, path: &Path, fixture: &Fixture) -> bool {
-        let task = self.machine.state().task(path);
-        if task.is_some_and(|task| task.status == Status::Succeeded) {
-            return true;
-        }
-
-        let mut reason = String::new();
-        for event in self.machine.take_events() {
-            match event.fact {
-                _ if event.path != *path => {}
-                Fact::RepairAsked(request) => reason = request,
+    /// file which its model was not shown. `events` are those that the answer has led to.
+    pub(super) fn check_answer_was_taken(
+        &mut self,
+        path: &Path,
+        fixture: &Fixture,
+        events: &[Event],
+    ) {
+        for event in events.iter().filter(|event| event.path == *path) {
+            let reason = match &event.fact {
+                Fact::Succeeded(_) => return,
+                Fact::RepairAsked(request) => request,
                 Fact::Failed { failure, .. } | Fact::RetryScheduled { failure, .. } => {
-                    reason = failure.message
+                    &failure.message
                 }
-                _ => {}
-            }
+                _ => continue,
+            };
+            let message = format!("`{path}` refuses the `output` of its fixture: {reason}");
+            self.report(message, Some(fixture));
+            return;
         }
-        let message = format!("`{path}` refuses the `output` of its fixture: {reason}");
-        self.report(message, Some(fixture));
-        false
     }
 }
 

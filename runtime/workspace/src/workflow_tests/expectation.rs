@@ -66,6 +66,9 @@ impl Reader<'_> {
 
         let read_assertion = |node: &Node| {
             let assertion = Expression::bare(node.excerpt()?)?;
+            for step in assertion.steps_read() {
+                Target::find(self.plan, step, &node.span)?;
+            }
             self.plan.check_test_assertion(&assertion, self.report);
             Ok(assertion)
         };
@@ -219,7 +222,7 @@ impl ExpectedWork {
             input.check(&format!("{prefix}input"), actual, failures);
         }
         if let Some(output) = &self.output {
-            output.check(&format!("{prefix}output"), actual.output, failures);
+            output.check(&format!("{prefix}output"), &actual.output, failures);
         }
         if let Some(error) = &self.error {
             error.check_error(&format!("{prefix}error"), actual.error, failures);
