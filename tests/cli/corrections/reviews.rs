@@ -72,7 +72,7 @@ fn an_answer_is_scored_although_the_project_has_lost_its_skill_and_its_model() {
 fn a_part_of_an_output_is_corrected_in_its_place() {
     let project = waiting(
         TWO_READS,
-        "'${{ steps.a.output.lines[-1].amount }}'",
+        "'${{ steps.a.output.lines[-1].amount | default(0) }}'",
         "{type: number}",
     );
 
@@ -180,8 +180,8 @@ const LINE_BY_LINE: &str = indoc! {"
       a: {skill: echo, with: {text: Acme}}
       ok:
         approval: Check
-        for_each: ${{ steps.a.output.lines }}
-        edit: {value: '${{ item.amount }}', schema: {type: number}}
+        for_each: ${{ steps.a.output.lines | default([]) }}
+        edit: {value: '${{ item.amount | default(0) }}', schema: {type: number}}
 "};
 
 fn amounts(desk: u32, lamp: u32) -> Value {
@@ -248,10 +248,16 @@ fn a_value_is_followed_into_and_out_of_child_workflows_and_rounds() {
 
 #[test]
 fn a_second_review_does_not_blame_the_decision_for_the_first_reviewers_value() {
-    let first = format!(
-        "{TWO_READS}  first: {{approval: Check, edit: {{value: {{x: '${{{{ steps.a.output.total }}}}', \
-         y: '${{{{ steps.b.output.total }}}}'}}, schema: {{type: object}}}}}}\n"
-    );
+    let first = formatdoc! {"
+        {TWO_READS}
+          first:
+            approval: Check
+            edit:
+              value:
+                x: ${{{{ steps.a.output.total }}}}
+                y: ${{{{ steps.b.output.total }}}}
+              schema: {{type: object}}
+    "};
     let project = waiting(
         &first,
         "'${{ steps.first.output.value }}'",
