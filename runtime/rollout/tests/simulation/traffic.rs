@@ -18,7 +18,7 @@ pub(crate) struct Ledger {
     samples: HashMap<usize, StoredSample>,
     scores: ScoresByRun,
     /// The time, in milliseconds.
-    now: u64,
+    pub now: u64,
 }
 
 #[derive(Default)]

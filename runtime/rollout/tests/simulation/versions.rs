@@ -16,7 +16,7 @@ use crate::{
 /// A decision's score arrives this many keys after the decision.
 const SCORE_DELAY: usize = 50;
 
-/// Sends `keys` decisions through a rollout, or fewer if it ends.
+/// Sends `keys` decisions through a rollout, one each second, or fewer if it ends.
 fn send(rollout: &mut Rollout, keys: usize, world: World, random: &mut Rng) {
     let mut pending_scores = VecDeque::new();
     let mut ledger = Ledger::default();
@@ -24,6 +24,7 @@ fn send(rollout: &mut Rollout, keys: usize, world: World, random: &mut Rng) {
         let Some(stage) = rollout.stage else {
             return;
         };
+        ledger.now += 1000;
         let sides = draw_sides(stage, random);
 
         let measures = sides.try_map(|side, ()| Some(draw_measure(world(side, key), random)));
