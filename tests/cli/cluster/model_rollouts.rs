@@ -47,11 +47,15 @@ fn workers_roll_a_worse_model_back_once_they_have_its_key() {
     let client = &cluster.client;
     send_traffic(client, 5..7);
     eventually(|| client.json("rollout status echo")["stage"] == 50.0);
-    send_traffic(client, 7..120);
-    assert_eq!(client.json("rollout status echo")["state"], "rolled_back");
+    let mut next = 7;
+    while client.json("rollout status echo")["state"] != "rolled_back" {
+        assert!(next < 120, "the model was not rolled back");
+        send_traffic(client, next..next + 10);
+        next += 10;
+    }
 
     let before = requests_to(client, "small");
-    send_traffic(client, 120..130);
+    send_traffic(client, next..next + 10);
     assert_eq!(requests_to(client, "small"), before);
 }
 
