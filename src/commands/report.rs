@@ -9,7 +9,7 @@ use crate::view;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The start of the period, such as `90m`, `30d` or `2026-01-31` [default: 7 days before its end]
+    /// The start of the period, such as `90m`, `30d` or `2026-01-31` [default: 7d]
     #[arg(long, value_name = "TIME")]
     since: Option<Moment>,
     /// The end of the period [default: now]

@@ -20,7 +20,8 @@ pub(crate) fn add(db: &Connection, rows: &[DecisionRow]) -> Result<(), Fault> {
         db.prepare_cached("INSERT OR IGNORE INTO decision_series (id, labels) VALUES (?, ?)")?
             .execute(params![series, labels])?;
         db.prepare_cached(
-            "INSERT OR IGNORE INTO decisions (at, run, position, series, kind, millis, cost_usd, step)
+            "INSERT OR IGNORE INTO decisions
+                 (at, run, position, series, kind, millis, cost_usd, step)
              VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
         )?
         .execute(params![

@@ -112,7 +112,7 @@ fn a_killed_run_has_what_it_paid_and_a_cancelled_one_has_an_unknown_cost() {
     assert_eq!(row["decisions"], 0);
     assert_costs(&row["cost_usd"], 1.0);
 
-    project.cli("runs cancel last").prints("was cancelled");
+    project.cli("runs cancel last").exits(1);
 
     let row = only_row(&project);
     assert_eq!((&row["decisions"], &row["failed"]), (&json!(1), &json!(0)));

@@ -21,8 +21,8 @@ use crate::error::ApiError;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ReportParameters {
-    /// The start of the period: a duration such as `7d`, a date, or an RFC 3339 time. The default is
-    /// a week before its end.
+    /// The start of the period: a duration such as `7d`, a date, or an RFC 3339 time. The default
+    /// is a week before its end.
     since: Option<String>,
     /// The end of the period, in the same forms. The default is now.
     until: Option<String>,

@@ -1,8 +1,8 @@
 //! Estimating what a run will cost, from past decisions.
 //!
 //! A step's cost is how many decisions it makes in a run, times what one of them costs. The first
-//! comes from the workflow's latest runs, and so covers loops, retries and skipped steps. The second
-//! comes only from decisions on the model that the plan has now.
+//! comes from the workflow's latest runs, and so covers loops, retries and skipped steps. The
+//! second comes only from decisions on the model that the plan has now.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -143,7 +143,7 @@ impl<'a> Past<'a> {
     async fn cost_of(&self, step: &ModelStep<'_>) -> Result<Option<f64>> {
         let rows = self.rows.get(&step.name).map_or(&[][..], Vec::as_slice);
 
-        // A step that has not run yet makes one decision, unless it loops, routes or may be skipped.
+        // A new step makes one decision, unless it loops, routes or may be skipped.
         if rows.is_empty() {
             return match step.outline.skills.as_slice() {
                 [skill] if step.runs_once => self.cost_elsewhere(skill).await,
