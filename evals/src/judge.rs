@@ -29,14 +29,27 @@ pub fn skill(rubric: &str) -> serde_json::Result<Skill> {
 
 /// Returns the judge's input for a decision.
 pub fn input(judged: &Decision) -> Value {
-    json!({"input": judged.input, "output": judged.output})
+    question(judged.input.clone(), judged.output.clone())
+}
+
+/// Returns the judge's input for a skill's input and output.
+pub fn question(input: Value, output: Value) -> Value {
+    json!({"input": input, "output": output})
+}
+
+/// Returns 1 if the judge has passed the output and 0 if it has not, or why it gave no verdict.
+pub fn score(verdict: &Decision) -> Result<f64, String> {
+    if let Some(error) = &verdict.error {
+        return Err(format!("the judge returned no verdict: {}", error.message));
+    }
+    Ok(f64::from(verdict.output["passed"] == true))
 }
 
 /// Returns why the judge's own decision fails the case, if it does. A judge that gives no verdict
 /// passes nothing.
 pub fn failure_reason(verdict: &Decision) -> Option<String> {
-    if let Some(error) = &verdict.error {
-        return Some(format!("the judge returned no verdict: {}", error.message));
+    if let Err(error) = score(verdict) {
+        return Some(error);
     }
     if verdict.output["passed"] == true {
         return None;

@@ -38,6 +38,8 @@ impl Suite {
 
             Fields::read(document, "a file of cases", report, |fields| {
                 fields.format();
+                // Monitors score live decisions, so they are read apart from the cases.
+                fields.get("monitors");
                 let listed = fields.optional("cases", Node::list).unwrap_or_default();
                 Some(Self {
                     cases: read_cases(table, listed, skill, report),

@@ -118,6 +118,7 @@ impl BatchCommand<'_> {
             }
         };
         let mut result = batch.run(print).await;
+        self.project.services.finish_follow_ups().await;
         if let Err(error) = self.runner.finish().await {
             result = Err(error);
         }

@@ -61,7 +61,7 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
         None if io::stdin().is_terminal() => session.read_from_terminal().await,
         None => session.read_from_pipe().await,
     };
-    session.project.services.finish_shadows().await;
+    session.project.services.finish_follow_ups().await;
     exit
 }
 
@@ -82,7 +82,7 @@ impl StreamPrinter {
                 _ = stdout.write_all(escape_controls(text).as_bytes());
                 _ = stdout.flush();
             }
-            Progress::TextDelta(_) | Progress::Committed { .. } => {}
+            Progress::TextDelta(_) | Progress::Committed { .. } | Progress::Indexed(_) => {}
             // A retry or a fallback starts the answer again, on a new line.
             other => {
                 self.end_line();

@@ -98,7 +98,7 @@ async fn send(args: SendArgs, context: &Context) -> Result<Exit> {
     if !counted.is_empty() {
         context.out.note(&view::events::other_runs(counted));
     }
-    services.finish_shadows().await;
+    services.finish_follow_ups().await;
 
     if services.stop().is_requested() {
         return Ok(Exit::Interrupted);

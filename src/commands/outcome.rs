@@ -47,7 +47,7 @@ pub(super) async fn report_run(
     } else if run.status == Status::Succeeded {
         context.out.json(&run.output);
     }
-    services.finish_shadows().await;
+    services.finish_follow_ups().await;
 
     // A run is still running only if another process drives it, which has read this one's request.
     if run.status == Status::Running && !services.stop().is_requested() {

@@ -214,7 +214,7 @@ async fn retry(args: FailedArgs, context: &Context) -> Result<Exit> {
         retried.push(services.triggers().view(launched.firing).await?);
     }
     project.live.clear();
-    services.finish_shadows().await;
+    services.finish_follow_ups().await;
 
     context.out.result(&retried, || {
         if retried.is_empty() {

@@ -13,8 +13,8 @@ use serde_json::json;
 use stipule_engine::event::{ExternalEvent, Fact, Subject};
 use stipule_engine::store::{self, InboxRequest, MemoryStore, Sending};
 use stipule_engine::{
-    ActiveRun, Driver, IfFailed, PolicySource, RunId, RunTemplate, Shadows, Started, Status, Stop,
-    Store, Takeover, Timestamp,
+    ActiveRun, Driver, IfFailed, PolicySource, RunId, RunTemplate, Started, Status, Stop, Store,
+    Takeover, Timestamp,
 };
 use stipule_plan::policy::{Policy, Principal};
 use support::plans;
@@ -80,7 +80,7 @@ impl Simulation {
             observer: Arc::new(|_| {}),
             tracer: None,
             stop: Stop::default(),
-            shadows: Shadows::default(),
+            follow_ups: None,
         }
     }
 

@@ -211,7 +211,7 @@ impl RunTasks {
 
         let all_ended = async {
             tracker.wait().await;
-            services.finish_shadows().await;
+            services.wait_for_follow_ups().await;
         };
         if timeout(limit, all_ended).await.is_err() {
             services

@@ -1,4 +1,4 @@
-//! What the server does unasked: reloading the project, waking runs, and deleting old records.
+//! What the server does unasked: reloading the project, taking up work, and deleting old records.
 
 use std::sync::Arc;
 
@@ -55,6 +55,19 @@ pub(crate) async fn expire_records(state: Arc<ServerState>) {
     let closing = state.tasks.closing();
     closing
         .run_until_cancelled(expire_old_records(&state.live))
+        .await;
+}
+
+/// Takes up the shadows and judges that dead processes have left, until a shutdown.
+pub(crate) async fn adopt_follow_ups(state: Arc<ServerState>) {
+    // On a cluster the workers do that, since a server need not have any model's key.
+    if state.live.has_workers().await {
+        return;
+    }
+    let current = || state.served().snapshot.services.clone();
+    let closing = state.tasks.closing();
+    closing
+        .run_until_cancelled(state.live.adopt_follow_ups(current))
         .await;
 }
 

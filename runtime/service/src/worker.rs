@@ -67,7 +67,7 @@ pub async fn run_worker(
     let settings_times = Arc::default();
     let workspace = load_settings(services, &settings_times).await?;
     let worker = Arc::new(Worker {
-        runs: RwLock::new(services.frozen_on(&workspace).local_runs()),
+        frozen: RwLock::new(services.frozen_on(&workspace)),
         notices: services.notices().sender(&workspace, None),
         services: services.clone(),
         turn_freed: Notify::new(),
@@ -85,7 +85,7 @@ pub async fn run_worker(
         dispatcher
             .work(worker.clone(), options.max_runs, closing)
             .await?;
-        services.finish_shadows().await;
+        services.wait_for_follow_ups().await;
         Ok(())
     };
     let upkeep_then_drain = async {
@@ -94,6 +94,7 @@ pub async fn run_worker(
             () = worker.follow_settings(settings_times) => {}
             () = hand_over_due_runs(services, &cluster_runs, &worker.turn_freed) => {}
             () = expire_old_records(services) => {}
+            () = services.adopt_follow_ups(|| worker.frozen()) => {}
         }
         tokio::time::sleep(options.drain).await;
         services.stop().request();
@@ -109,14 +110,19 @@ pub async fn run_worker(
 
 struct Worker {
     services: Services,
-    /// They are driven under the last `stipule.yaml` that had no mistakes.
-    runs: RwLock<Runs>,
+    /// The services under the last `stipule.yaml` that had no mistakes.
+    frozen: RwLock<Services>,
     notices: NoticeSender,
     /// Says that a run has ended here which may have had others queued behind it.
     turn_freed: Notify,
 }
 
 impl Worker {
+    fn frozen(&self) -> Services {
+        let frozen = self.frozen.read().unwrap_or_else(PoisonError::into_inner);
+        frozen.clone()
+    }
+
     /// Reloads `stipule.yaml` whenever it changes. It never returns.
     async fn follow_settings(&self, mut times: Arc<FileTimes>) {
         loop {
@@ -132,8 +138,8 @@ impl Worker {
             times = Arc::default();
             match load_settings(&self.services, &times).await {
                 Ok(workspace) => {
-                    let runs = self.services.frozen_on(&workspace).local_runs();
-                    *self.runs.write().unwrap_or_else(PoisonError::into_inner) = runs;
+                    let frozen = self.services.frozen_on(&workspace);
+                    *self.frozen.write().unwrap_or_else(PoisonError::into_inner) = frozen;
                     self.notices.configure(&workspace);
                 }
                 Err(error) => self.services.notifier().warn(&format!(
@@ -146,11 +152,7 @@ impl Worker {
     /// Drives a run as far as it goes. Returns how soon it needs a driver again, if it will
     /// unasked.
     async fn drive_to_rest(&self, id: &RunId) -> Result<Option<Duration>> {
-        let runs = self
-            .runs
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone();
+        let runs = self.frozen().local_runs();
         let history = runs.history();
         let store = self.services.backend().store().await?;
         let mut changes = history.subscribe(id).await;

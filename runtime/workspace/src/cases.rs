@@ -1,24 +1,18 @@
-//! Reading a skill's file of eval cases, and adding a case to it.
+//! Reading a skill's file of eval cases.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde_json::Value;
+use stipule_contracts::SkillRef;
 use stipule_contracts::skill::Descriptor;
-use stipule_contracts::{SkillId, SkillRef};
-use stipule_engine::record::Decision;
-use stipule_evals::{Suite, append_case, capture_case};
+use stipule_evals::Suite;
 use stipule_plan::Prepared;
 use stipule_source::yaml::{self, Node};
 use stipule_source::{Files, Source, has_extension, suggest};
-use tempfile::NamedTempFile;
 
 use crate::case_table::{TABLE_EXTENSIONS, read_case_table};
 use crate::error::{Error, Result, with_report};
 use crate::skills::reference::any_version;
-use crate::stand_in::SkillSteps;
 use crate::workspace::Workspace;
 
 /// Reads the eval cases of a skill from disk. Fails if there are none.
@@ -34,46 +28,6 @@ pub fn load_cases(workspace: &Workspace, reference: &SkillRef) -> Result<Suite> 
         )));
     }
     Ok(suite)
-}
-
-/// Makes a case of a decision in a run of `workflow`, and appends it to the file of the skill's
-/// highest version. Returns the path of that file, and the case.
-///
-/// `save_files` gets the case before it is written, and makes it name its files by their paths.
-pub fn add_case(
-    workspace: &Workspace,
-    id: &SkillId,
-    name: &str,
-    workflow: &str,
-    decision: &Decision,
-    save_files: impl FnOnce(&mut Value) -> Result<()>,
-) -> Result<(String, Value)> {
-    // Two processes must not each add a case to the same old text. Where a folder cannot be
-    // locked, the case is added all the same.
-    let root = workspace.dir().root();
-    let _lock = lock_folder(root);
-
-    let mut file = CaseFile::open(workspace, &any_version(id))?;
-    let path = Files::show(&file.path);
-    let step = SkillSteps::find(workspace, &file.skill.skill).values_of(workflow, decision);
-    let mut case = capture_case(name, decision, &step);
-    let name = &case["name"];
-    if file.parse()?.cases.iter().any(|known| *name == known.name) {
-        return Err(Error::conflict(format!(
-            "`{path}` already has the case {name}"
-        )));
-    }
-
-    save_files(&mut case)?;
-
-    // The new text is parsed before it is written, so that a bad case cannot break the file.
-    let text = append_case(&file.document, &case)?;
-    file.document = yaml::parse(&Source::new(&path, &text))?;
-    file.parse()?;
-
-    replace_file(&root.join(&file.path), &text)
-        .map_err(|error| Error::failed(format!("cannot write `{path}`: {error}")))?;
-    Ok((path, case))
 }
 
 /// The folders in which a skill's eval cases find their files.
@@ -119,19 +73,20 @@ pub fn case_folders(workspace: &Workspace, reference: &SkillRef) -> Result<CaseF
     })
 }
 
-struct CaseFile {
-    skill_folder: PathBuf,
-    path: PathBuf,
+/// A skill's file of cases, with its table.
+pub(crate) struct CaseFile {
+    pub skill_folder: PathBuf,
+    pub path: PathBuf,
     /// It is empty if there is no file yet.
-    document: Node,
+    pub document: Node,
     /// The cases of the table that has the same name. They come first.
-    table: Vec<Node>,
-    skill: Arc<Prepared>,
+    pub table: Vec<Node>,
+    pub skill: Arc<Prepared>,
 }
 
 impl CaseFile {
     /// Opens the file in the folder with this version or, if there is none, with the highest.
-    fn open(workspace: &Workspace, reference: &SkillRef) -> Result<Self> {
+    pub(crate) fn open(workspace: &Workspace, reference: &SkillRef) -> Result<Self> {
         let id = &reference.id;
         let catalog = workspace.catalog();
         let folder = catalog
@@ -176,9 +131,28 @@ impl CaseFile {
         })
     }
 
-    fn parse(&self) -> Result<Suite> {
+    pub(crate) fn parse(&self) -> Result<Suite> {
         with_report(|report| Suite::read(&self.document, &self.table, &self.skill, report))
     }
+}
+
+/// Returns the path of a skill's file of YAML or JSON cases, which may not exist.
+pub(crate) fn cases_document_path(descriptor: &Descriptor, files: &Files) -> PathBuf {
+    let Some(path) = named_path(descriptor) else {
+        let folder = descriptor.folder.join("evals");
+        let found = files.find(&folder, &["cases.yaml", "cases.yml", "cases.json"]);
+        return found.unwrap_or_else(|| folder.join("cases.yaml"));
+    };
+    if has_extension(&path, &TABLE_EXTENSIONS) {
+        return path.with_extension("yaml");
+    }
+    path
+}
+
+/// Returns the path that the skill's `evals` key names, if it has one.
+fn named_path(descriptor: &Descriptor) -> Option<PathBuf> {
+    let path = descriptor.node().get("evals")?.text().ok()?;
+    Some(descriptor.folder.join(path.replace('\\', "/")))
 }
 
 /// Where the cases of a skill are.
@@ -191,20 +165,10 @@ struct CasePaths {
 
 impl CasePaths {
     fn find(descriptor: &Descriptor, files: &Files) -> Result<Self> {
-        if let Some(named) = descriptor.node().get("evals")
-            && let Ok(path) = named.text()
-        {
-            let path = descriptor.folder.join(path.replace('\\', "/"));
-            if has_extension(&path, &TABLE_EXTENSIONS) {
-                return Ok(Self {
-                    document: path.with_extension("yaml"),
-                    table: Some(path),
-                });
-            }
-            return Ok(Self {
-                document: path,
-                table: None,
-            });
+        let document = cases_document_path(descriptor, files);
+        if let Some(path) = named_path(descriptor) {
+            let table = has_extension(&path, &TABLE_EXTENSIONS).then_some(path);
+            return Ok(Self { document, table });
         }
 
         let folder = descriptor.folder.join("evals");
@@ -218,40 +182,9 @@ impl CasePaths {
             return Err(error.with_help("keep one, or name it with the skill's `evals` key"));
         }
 
-        let document = files.find(&folder, &["cases.yaml", "cases.yml", "cases.json"]);
         Ok(Self {
-            document: document.unwrap_or_else(|| folder.join("cases.yaml")),
+            document,
             table: tables.pop(),
         })
     }
-}
-
-fn lock_folder(path: &Path) -> io::Result<File> {
-    let folder = File::open(path)?;
-    folder.lock()?;
-    Ok(folder)
-}
-
-/// Replaces a file in one step. It keeps the old file's line ends and permissions.
-fn replace_file(path: &Path, text: &str) -> io::Result<()> {
-    // A link stays a link, and its target is replaced.
-    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let folder = path.parent().unwrap_or(&path);
-    fs::create_dir_all(folder)?;
-
-    let old_file = File::options().create(true).append(true).open(&path)?;
-    let permissions = old_file.metadata()?.permissions();
-    let line_end = if fs::read(&path)?.contains(&b'\r') {
-        "\r\n"
-    } else {
-        "\n"
-    };
-    drop(old_file);
-
-    let mut draft = NamedTempFile::new_in(folder)?;
-    draft.write_all(text.replace('\n', line_end).as_bytes())?;
-    draft.as_file().set_permissions(permissions)?;
-    draft.as_file().sync_all()?;
-    draft.persist(&path)?;
-    Ok(())
 }

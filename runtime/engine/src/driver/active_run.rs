@@ -6,11 +6,10 @@ use std::time::Duration;
 use tokio::task::{JoinError, JoinSet};
 
 use super::entries::{events_entry, read_external_events};
-use super::{Committed, Driver, Interruption, LeaseGuard};
+use super::{Committed, Driver, Handover, Interruption, LeaseGuard};
 use crate::event::Event;
 use crate::executor::EffectContext;
 use crate::record::Run;
-use crate::rehearsal::Shadow;
 use crate::store::{StoreError, Subscription, Topic};
 use crate::trace::Trace;
 use crate::{Effect, Machine, Progress, RunId, Signal, Status, Timestamp};
@@ -32,6 +31,7 @@ pub struct ActiveRun {
     pub(super) driver: Driver,
     pub(super) lease: LeaseGuard,
     pub(super) machine: Machine,
+    pub(super) handover: Handover,
     /// Whether the plan uses any capability, so that edits to policy matter to it.
     pub(super) makes_calls: bool,
     /// Whether the run may do any work. If not, it has been released already.
@@ -81,23 +81,17 @@ impl ActiveRun {
 
     /// Drives the run until it ends, waits or is stopped.
     pub async fn finish(mut self: Box<Self>) -> Result<Run, Interruption> {
-        let mut shadows = Vec::new();
-        let status = match self.drive(&mut shadows).await {
+        let status = match self.drive().await {
             Ok(status) => status,
             Err(cause) => {
                 let run = self.id().clone();
                 return Err(Interruption { run, cause });
             }
         };
-
-        // Shadows start only now, so that they take no model's turn from the run.
-        for shadow in shadows {
-            self.driver.spawn_shadow(self.lease.run(), shadow).await;
-        }
         Ok(Run::from_state(self.machine.state(), status))
     }
 
-    async fn drive(&mut self, shadows: &mut Vec<Shadow>) -> Result<Status, StoreError> {
+    async fn drive(&mut self) -> Result<Status, StoreError> {
         if !self.has_turn {
             return Ok(self.status());
         }
@@ -106,7 +100,7 @@ impl ActiveRun {
 
         loop {
             self.report_events(&mut trace);
-            shadows.append(&mut self.committed.transition.shadows);
+            self.handover.take_from(&mut self.committed.transition);
 
             let status = self.machine.state().status();
             if self.committed.inbox.is_empty() && status != Status::Running {
@@ -139,6 +133,7 @@ impl ActiveRun {
             run: self.lease.run(),
             events: &events,
         });
+        self.lease.context.report_decisions(&self.driver.observer);
         if let Some(trace) = trace {
             trace.committed(&events);
         }
@@ -194,7 +189,7 @@ impl ActiveRun {
     /// Reads the inbox if a wait for an event may be about to time out. Another process may have
     /// sent the event in time, and this one not have noticed yet.
     async fn read_events_before_deadline(&mut self) -> Result<(), StoreError> {
-        if self.lease.listeners.is_empty() {
+        if self.lease.context.listeners.is_empty() {
             return Ok(());
         }
         let soon = Timestamp::now().after(IMMINENT);
@@ -233,8 +228,8 @@ impl ActiveRun {
         self.machine.stop();
         let events = self.machine.take_events();
         let state = self.machine.state();
-        let listeners = &mut self.lease.listeners;
-        let entry = events_entry(&events, state, Status::Interrupted, &[], listeners)?;
+        let context = &mut self.lease.context;
+        let entry = events_entry(&events, state, Status::Interrupted, &[], context)?;
         self.lease.append(entry).await?;
         Ok(())
     }

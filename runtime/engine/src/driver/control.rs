@@ -1,8 +1,7 @@
 //! What can be done to a run without its plan or any credentials: recording requests, and leaving
 //! the work to a worker.
 
-use super::entries::{events_entry, if_busy, read_messages};
-use super::listeners::Listeners;
+use super::entries::{EntryContext, events_entry, if_busy, read_messages};
 use super::{Driver, LeaseGuard};
 use crate::store::{Admitted, InboxRequest, StoreError, Topic, admit_run};
 use crate::{Machine, PendingRun, Progress, RunId, RunState, Status, Timestamp};
@@ -32,7 +31,7 @@ impl Driver {
             let events = machine.take_events();
             let state = machine.state();
             run.if_busy = if_busy(&state.header, &events)?;
-            events_entry(&events, state, undriven, &[], &mut Listeners::default())?
+            events_entry(&events, state, undriven, &[], &mut EntryContext::default())?
         };
         entry.listening.events_after = events_after;
         admit_run(&*self.store, run, entry).await
@@ -103,7 +102,7 @@ impl Driver {
                 machine.state(),
                 status,
                 &messages,
-                &mut lease.listeners,
+                &mut lease.context,
             )?;
 
             messages = lease.append(entry).await?;
@@ -111,6 +110,7 @@ impl Driver {
                 run: lease.run(),
                 events: &events,
             });
+            lease.context.report_decisions(&self.observer);
             if messages.is_empty() {
                 return Ok(());
             }

@@ -5,8 +5,34 @@ use stipule_contracts::Digest;
 use super::listeners::Listeners;
 use super::notices::notices_of;
 use crate::event::{self, Event, Fact, RunHeader, WhenBusy};
+use crate::store::decisions::DecisionIndexer;
 use crate::store::{Entry, IfBusy, InboxMessage, InboxRequest, Queue, StoreError};
-use crate::{Machine, RunState, Signal, Status, Timestamp, Transition};
+use crate::{Machine, Observer, Progress, RunState, Signal, Status, Timestamp, Transition};
+
+/// What a run's next entry depends on, as of the last entry that was made for it.
+#[derive(Default)]
+pub(super) struct EntryContext {
+    pub listeners: Listeners,
+    pub indexer: DecisionIndexer,
+}
+
+impl EntryContext {
+    /// Returns the context after a stored run's events, which have led to `state`.
+    pub(super) fn after(events: &[Event], state: &RunState) -> Self {
+        Self {
+            listeners: Listeners::of(state),
+            indexer: DecisionIndexer::after(events, state),
+        }
+    }
+
+    /// Tells an observer of the decisions that have been indexed. Call this once they are durable.
+    pub(super) fn report_decisions(&mut self, observer: &Observer) {
+        let rows = self.indexer.take_latest();
+        if !rows.is_empty() {
+            observer(Progress::Indexed(&rows));
+        }
+    }
+}
 
 /// Gives the machine each message, in order.
 pub(super) fn read_messages(machine: &mut Machine, messages: &[InboxMessage]) {
@@ -36,18 +62,14 @@ pub(super) fn transition_entry(
     transition: &Transition,
     state: &RunState,
     answered: &[InboxMessage],
-    listeners: &mut Listeners,
+    context: &mut EntryContext,
 ) -> Result<Entry, StoreError> {
-    Ok(Entry {
-        samples: transition.samples.clone(),
-        ..events_entry(
-            &transition.events,
-            state,
-            state.status(),
-            answered,
-            listeners,
-        )?
-    })
+    let status = state.status();
+    let mut entry = events_entry(&transition.events, state, status, answered, context)?;
+    entry.samples.clone_from(&transition.samples);
+    entry.feedback.extend_from_slice(&transition.feedback);
+    entry.follow_ups.clone_from(&transition.follow_ups);
+    Ok(entry)
 }
 
 /// Returns the entry that commits some events, which have led to `state`, under a given status.
@@ -56,14 +78,16 @@ pub(super) fn events_entry(
     state: &RunState,
     status: Status,
     answered: &[InboxMessage],
-    listeners: &mut Listeners,
+    context: &mut EntryContext,
 ) -> Result<Entry, StoreError> {
     let mut entry = status_entry(state, status);
     if !events.is_empty() {
         entry.events = Some(event::encode(events)?);
         entry.blobs = files_in(events);
-        entry.listening = listeners.update(events, state);
+        entry.listening = context.listeners.update(events, state);
+        entry.decisions = context.indexer.index(events, state);
         entry.notices = notices_of(events, state);
+        entry.feedback.extend(event::feedback_of_reviews(events));
     }
     entry.read_up_to = answered.last().map(|message| message.number);
     Ok(entry)

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::entries::queue_of;
-use super::listeners::Listeners;
+use super::entries::{EntryContext, queue_of};
 use crate::event::Event;
 use crate::store::{Entry, InboxMessage, Lease, StoreError};
 use crate::{RunId, RunState, Status, Store};
@@ -16,8 +15,7 @@ pub(super) struct LeaseGuard {
     store: Arc<dyn Store>,
     lease: Lease,
     is_held: bool,
-    /// The run's listeners as of the last entry that was made for this lease.
-    pub(super) listeners: Listeners,
+    pub(super) context: EntryContext,
 }
 
 impl LeaseGuard {
@@ -28,7 +26,7 @@ impl LeaseGuard {
             store: Arc::clone(store),
             lease,
             is_held: status == Status::Running,
-            listeners: Listeners::default(),
+            context: EntryContext::default(),
         }
     }
 
@@ -56,7 +54,7 @@ impl LeaseGuard {
     /// Reads the log of a run that has just been claimed, and returns its state and its events.
     pub(super) async fn load(&mut self) -> Result<(RunState, Vec<Event>), StoreError> {
         let (state, events) = self.store.history(self.run()).await?;
-        self.listeners = Listeners::of(&state);
+        self.context = EntryContext::after(&events, &state);
         Ok((state, events))
     }
 

@@ -3,6 +3,7 @@
 mod active_run;
 mod control;
 mod entries;
+mod follow_ups;
 mod forks;
 mod lease;
 mod listeners;
@@ -15,11 +16,12 @@ use std::sync::Arc;
 use stipule_plan::policy::Policy;
 
 pub use self::active_run::ActiveRun;
-use self::entries::{if_busy, read_messages, transition_entry};
+use self::entries::{EntryContext, if_busy, read_messages, transition_entry};
+use self::follow_ups::Handover;
+pub use self::follow_ups::{FollowUpWorker, ShadowOrigin};
 pub use self::forks::Relatives;
 use self::lease::LeaseGuard;
-use self::listeners::Listeners;
-pub use self::shadows::Shadows;
+pub use self::shadows::ShadowError;
 pub use self::takeover::{IfFailed, Takeover};
 use crate::store::{Admitted, InboxMessage, StoreError, admit_run};
 use crate::trace::Tracer;
@@ -43,8 +45,8 @@ pub struct Driver {
     pub tracer: Option<Arc<dyn Tracer>>,
     /// The signal to stop all runs.
     pub stop: Stop,
-    /// The shadows that this process has under way.
-    pub shadows: Shadows,
+    /// The worker that is told of shadows and judges. Without one, they wait in the store.
+    pub follow_ups: Option<Arc<dyn FollowUpWorker>>,
 }
 
 /// Keeps drivers up to date with edits to policy.
@@ -102,6 +104,7 @@ impl Driver {
         if makes_calls {
             self.refresh_policy(&mut machine);
         }
+        let handover = Handover::new(&self, &pending.plan);
         machine.enter_run(pending.plan);
 
         let transition = self.take_transition(&mut machine).await?;
@@ -110,8 +113,8 @@ impl Driver {
         let admission = &transition.events[..=pending.kept.len()];
         run.if_busy = if_busy(&state.header, admission)?;
 
-        let mut listeners = Listeners::default();
-        let mut entry = transition_entry(&transition, state, &[], &mut listeners)?;
+        let mut context = EntryContext::default();
+        let mut entry = transition_entry(&transition, state, &[], &mut context)?;
         entry.listening.events_after = events_after;
 
         // An admission returns no messages. So a run that may have some already is held until a
@@ -119,7 +122,7 @@ impl Driver {
         let mut second_entry = None;
         if events_after.is_some() && !entry.listening.started.is_empty() {
             let nothing = Transition::default();
-            second_entry = Some(transition_entry(&nothing, state, &[], &mut listeners)?);
+            second_entry = Some(transition_entry(&nothing, state, &[], &mut context)?);
             entry.status = Status::Running;
         }
 
@@ -137,12 +140,13 @@ impl Driver {
             _ => Status::Running,
         };
         let mut lease = LeaseGuard::new(&self.store, lease, status);
-        lease.listeners = listeners;
+        lease.context = context;
         let inbox = inbox?;
 
         Ok(Started::New(Box::new(ActiveRun {
             lease,
             driver: self,
+            handover,
             machine,
             makes_calls,
             has_turn: true,
@@ -166,7 +170,7 @@ impl Driver {
     ) -> Result<Committed, StoreError> {
         read_messages(machine, messages);
         let transition = self.take_transition(machine).await?;
-        let entry = transition_entry(&transition, machine.state(), messages, &mut lease.listeners)?;
+        let entry = transition_entry(&transition, machine.state(), messages, &mut lease.context)?;
         let inbox = lease.append(entry).await?;
         Ok(Committed { transition, inbox })
     }
@@ -175,7 +179,8 @@ impl Driver {
     /// version.
     async fn take_transition(&self, machine: &mut Machine) -> Result<Transition, StoreError> {
         while let Some((rollout, key)) = machine.pending_assignment() {
-            let assignment = self.store.rollout(rollout).await?.assign(&key);
+            let rollout = self.store.rollout(rollout).await?;
+            let assignment = self.executor.assign(&rollout, &key);
             machine.decide(Signal::Assigned(assignment), Timestamp::now());
         }
         Ok(machine.take_transition())

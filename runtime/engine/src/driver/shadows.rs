@@ -1,106 +1,118 @@
-//! Running shadows in the background, and storing each as a run of its own.
+//! Running a stored shadow, and making a run of its own of it.
 
-use std::sync::Arc;
-
+use stipule_plan::Plan;
 use stipule_rollout::{Measurement, Observed, Sample};
-use tokio::sync::Semaphore;
+use stipule_source::json;
 
 use super::Driver;
-use crate::rehearsal::Shadow;
-use crate::store::{Entry, NewRun, StoreError, admit_run};
-use crate::{Progress, RunId, Timestamp, event};
+use super::entries::files_in;
+use crate::rehearsal::{Rehearsal, ShadowOf, ShadowTask};
+use crate::store::decisions::DecisionIndexer;
+use crate::store::{Entry, FollowUp, FollowUpResult, NewRun, StoreError};
+use crate::{RunId, Timestamp, event};
 
-/// Past this many shadows, runs wait for them, so that a slow candidate cannot fill the memory.
-const MAX_SHADOWS: u32 = 256;
-
-/// The shadows that a process has under way. Clones share them.
-#[derive(Clone)]
-pub struct Shadows(Arc<Semaphore>);
-
-impl Default for Shadows {
-    fn default() -> Self {
-        Self(Arc::new(Semaphore::new(MAX_SHADOWS as usize)))
-    }
-}
-
-impl Shadows {
-    /// Returns how many shadows are under way.
-    pub fn count(&self) -> usize {
-        MAX_SHADOWS as usize - self.0.available_permits()
-    }
-
-    /// Waits until no shadow is under way.
-    pub async fn wait_for_all(&self) {
-        _ = self.0.acquire_many(MAX_SHADOWS).await;
-    }
+/// Why a shadow has not been run.
+#[derive(Debug, thiserror::Error)]
+pub enum ShadowError {
+    /// This process cannot ask the candidate's model, and another may.
+    #[error("{0}")]
+    NoModel(String),
+    /// The store has failed, or has returned a shadow that cannot be read.
+    #[error(transparent)]
+    Store(#[from] StoreError),
 }
 
 impl Driver {
-    /// Starts a shadow in the background. Whatever becomes of it, the original is not touched.
-    pub(super) async fn spawn_shadow(&self, original: &RunId, shadow: Shadow) {
-        let permit = Arc::clone(&self.shadows.0).acquire_owned().await;
-        let driver = self.clone();
-        let original = original.clone();
+    /// Rehearses the candidate of a step in a run of `original`, and returns what is to be stored.
+    /// If that could not become a sample, no model is asked, and the result is empty.
+    pub async fn run_shadow(
+        &self,
+        original: &Plan,
+        work: &FollowUp,
+    ) -> Result<FollowUpResult, ShadowError> {
+        let Some(sample) = work.shadow_sample() else {
+            return Ok(FollowUpResult::default());
+        };
+        let mut task: ShadowTask = json::parse_trusted(&work.payload)
+            .map_err(|error| StoreError::Damaged(format!("a shadow cannot be read: {error}")))?;
+        let Some(plan) = task.plan(original, &work.step, sample.rollout) else {
+            return Ok(FollowUpResult::default());
+        };
 
-        tokio::spawn(async move {
-            let stored = tokio::select! {
-                biased;
-                () = driver.stop.requested() => Ok(()),
-                stored = driver.run_shadow(original, shadow) => stored,
-            };
-            if let Err(error) = stored {
-                let warning = format!("a shadow could not be stored: {error}");
-                (driver.observer)(Progress::Warning(&warning));
+        let mut _slot = None;
+        if let Some(name) = plan.uses.models.first() {
+            if let Some(reason) = self.executor.unavailable_models.get(name) {
+                return Err(ShadowError::NoModel(reason.clone()));
             }
-            drop(permit);
-        });
-    }
+            if let Some(model) = self.executor.models.get(name) {
+                _slot = model.shadow_slot().await;
+            }
+        }
 
-    /// Rehearses the candidate, and stores the result as a run of one entry.
-    async fn run_shadow(&self, original: RunId, shadow: Shadow) -> Result<(), StoreError> {
+        // The wait for the slot may have been long, so this is asked last.
+        let rollout = self.store.rollout(sample.rollout).await?;
+        if !work.is_wanted(&[rollout]) {
+            return Ok(FollowUpResult::default());
+        }
+
         let started_at = Timestamp::now();
         let id = RunId::new(started_at);
-        let workflow = shadow.plan.name.clone();
-
+        let run = NewRun {
+            shadow_of: Some(work.run.clone()),
+            ..NewRun::new(id.clone(), original.name.clone(), started_at)
+        };
+        let shadow_of = ShadowOf {
+            run: work.run.clone(),
+            workflow: original.name.clone(),
+            monitors: task.monitors,
+        };
+        let policy = Some(&*self.policy);
         let rehearsal = self
             .executor
             .rehearse(
-                shadow.plan,
-                shadow.script,
-                id.clone(),
-                Some(original.clone()),
-                Some(&*self.policy),
+                plan,
+                task.script,
+                id,
+                Some(shadow_of),
+                policy,
                 &self.observer,
             )
             .await;
-
-        let mut entry = Entry::of(rehearsal.status);
-        entry.events = Some(event::encode(&rehearsal.events)?);
-        entry.blobs = super::entries::files_in(&rehearsal.events);
-        if let Some(candidate) = rehearsal.measure()
-            && let Some(pair) = pair(shadow.sample, &id, candidate)
-        {
-            entry.samples.push(pair);
-        }
-
-        let run = NewRun {
-            shadow_of: Some(original),
-            pins: rehearsal.template.pins,
-            ..NewRun::new(id, workflow, started_at)
-        };
-        admit_run(&*self.store, run, entry).await?;
-        Ok(())
+        Ok(shadow_result(run, rehearsal, sample)?)
     }
 }
 
+/// Returns a shadow as a run of one entry, with its sample and its scores.
+fn shadow_result(
+    mut run: NewRun,
+    rehearsal: Rehearsal,
+    stable: &Sample,
+) -> Result<FollowUpResult, StoreError> {
+    let mut entry = Entry::of(rehearsal.status);
+    entry.events = Some(event::encode(&rehearsal.events)?);
+    entry.blobs = files_in(&rehearsal.events);
+    if let Some(candidate) = rehearsal.measure() {
+        entry.samples.extend(pair(stable, &run.id, candidate));
+    }
+    entry.decisions = DecisionIndexer::default().index(&rehearsal.events, &rehearsal.state);
+    entry.feedback = rehearsal.feedback;
+    entry.follow_ups = rehearsal.follow_ups;
+
+    run.pins = rehearsal.template.pins;
+    Ok(FollowUpResult {
+        shadow: Some((run, entry)),
+        feedback: Vec::new(),
+    })
+}
+
 /// Joins the stable version's sample and the candidate's measure into one paired sample.
-fn pair(sample: Sample, shadow_run: &RunId, candidate: Measurement) -> Option<Sample> {
+fn pair(sample: &Sample, shadow_run: &RunId, candidate: Measurement) -> Option<Sample> {
     let Observed::Single { value: stable, .. } = sample.observed else {
         return None;
     };
     Some(Sample {
         shadow_run: Some(shadow_run.0.clone()),
         observed: Observed::Paired { stable, candidate },
-        ..sample
+        ..sample.clone()
     })
 }

@@ -7,7 +7,7 @@ use stipule_plan::Plan;
 use super::entries::{
     events_entry, read_external_events, read_messages, transition_entry, unchanged_entry,
 };
-use super::{ActiveRun, Committed, Driver, LeaseGuard};
+use super::{ActiveRun, Committed, Driver, Handover, LeaseGuard};
 use crate::event::{CallEnding, Event, Fact};
 use crate::record::SkillUsed;
 use crate::store::{InboxMessage, StoreError};
@@ -65,6 +65,7 @@ impl Driver {
         };
         claimed.machine.set_rolled_back(takeover.rolled_back);
 
+        let handover = Handover::new(&self, &takeover.plan);
         let makes_calls = !takeover.plan.uses.capabilities.is_empty();
         let is_unattended = takeover.if_failed == IfFailed::Leave;
         let stays_ended = is_unattended && claimed.has_ended();
@@ -73,7 +74,7 @@ impl Driver {
         let goes_on = !stays_ended && claimed.machine.state().can_resume();
         if goes_on && !claimed.take_turn().await? {
             return self
-                .leave_queued(claimed, takeover.forced_model)
+                .leave_queued(claimed, handover, takeover.forced_model)
                 .await
                 .map(Some);
         }
@@ -98,6 +99,7 @@ impl Driver {
         committed.transition.events.splice(0..0, first_events);
         Ok(Some(Box::new(ActiveRun {
             driver: self,
+            handover,
             lease: claimed.lease,
             machine: claimed.machine,
             makes_calls,
@@ -111,6 +113,7 @@ impl Driver {
     async fn leave_queued(
         self,
         mut claimed: Claimed,
+        handover: Handover,
         forced_model: Option<String>,
     ) -> Result<Box<ActiveRun>, StoreError> {
         // Looking at a queued run is no takeover, so it is recorded only if it changes something.
@@ -122,6 +125,7 @@ impl Driver {
 
         Ok(Box::new(ActiveRun {
             driver: self,
+            handover,
             lease: claimed.lease,
             machine: claimed.machine,
             makes_calls: false,
@@ -165,13 +169,14 @@ impl Driver {
             return Ok(false);
         }
 
-        let listeners = &mut claimed.lease.listeners;
-        let entry = transition_entry(&transition, machine.state(), &claimed.messages, listeners)?;
+        let context = &mut claimed.lease.context;
+        let entry = transition_entry(&transition, machine.state(), &claimed.messages, context)?;
         claimed.lease.release(entry).await?;
         (self.observer)(Progress::Committed {
             run,
             events: &transition.events,
         });
+        claimed.lease.context.report_decisions(&self.observer);
         Ok(true)
     }
 
@@ -224,8 +229,8 @@ impl Claimed {
 
         let events = self.machine.take_events();
         let state = self.machine.state();
-        let listeners = &mut self.lease.listeners;
-        let entry = events_entry(&events, state, Status::Running, &self.messages, listeners)?;
+        let context = &mut self.lease.context;
+        let entry = events_entry(&events, state, Status::Running, &self.messages, context)?;
         self.messages = self.lease.append(entry).await?;
         Ok(events)
     }

@@ -14,19 +14,27 @@ use stipule_plan::Plan;
 use stipule_rollout::Measurement;
 
 pub use self::script::{Fixture, Script};
-pub use self::shadow::Shadow;
+pub(crate) use self::shadow::{ShadowOf, ShadowTask};
 use crate::event::{Event, RunHeader};
 use crate::executor::EffectContext;
 use crate::record::Decision;
-use crate::{Executor, Machine, Observer, PolicySource, RunId, RunTemplate, Status, Timestamp};
+use crate::store::{Feedback, FollowUp};
+use crate::{
+    Executor, Machine, Observer, PolicySource, RunId, RunState, RunTemplate, Status, Timestamp,
+};
 
 /// A rehearsal that has ended, with all that it takes to store it as a run.
 pub(crate) struct Rehearsal {
     /// The step's decision. It is absent if the step could not even begin.
     decision: Option<Decision>,
     pub template: RunTemplate,
+    pub state: RunState,
     pub events: Vec<Event>,
     pub status: Status,
+    /// The scores that a shadow's monitors have given.
+    pub feedback: Vec<Feedback>,
+    /// The judges that a shadow's monitors have asked for.
+    pub follow_ups: Vec<FollowUp>,
 }
 
 impl Rehearsal {
@@ -55,17 +63,21 @@ impl Executor {
         plan: Arc<Plan>,
         script: Script,
         id: RunId,
-        shadow_of: Option<RunId>,
+        shadow_of: Option<ShadowOf>,
         policy: Option<&dyn PolicySource>,
         observer: &Observer,
     ) -> Rehearsal {
         let template = RunTemplate::new(Arc::clone(&plan), script.principal.clone(), None);
-        let header = RunHeader {
-            shadow_of,
+        let mut header = RunHeader {
             files: script.files.clone(),
             language: script.language.clone(),
             ..template.header_for(id, Value::Null)
         };
+        if let Some(original) = shadow_of {
+            header.shadow_of = Some(original.run);
+            header.workflow = original.workflow;
+            header.monitors = original.monitors;
+        }
         let mut machine = Machine::for_rehearsal(header, script, Timestamp::now());
         machine.set_policy(policy.and_then(PolicySource::current));
         machine.enter_run(plan);
@@ -75,9 +87,13 @@ impl Executor {
             cache: None,
         };
         let mut events = Vec::new();
+        let mut feedback = Vec::new();
+        let mut follow_ups = Vec::new();
         loop {
             let mut transition = machine.take_transition();
             events.append(&mut transition.events);
+            feedback.append(&mut transition.feedback);
+            follow_ups.append(&mut transition.follow_ups);
 
             // One step has one effect in flight at a time.
             let Some(effect) = transition.effects.pop() else {
@@ -93,8 +109,11 @@ impl Executor {
         Rehearsal {
             decision: Decision::all(state, &events, &HashMap::new(), status).pop(),
             template,
+            state: state.clone(),
             events,
             status,
+            feedback,
+            follow_ups,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use stipule_contracts::file::FileRef;
 use stipule_plan::built_in;
@@ -13,8 +14,9 @@ use crate::skill_context::SkillUse;
 use crate::state::{Activity, CallStage};
 use crate::{CallOutcome, CallRecord, Failure, FailureKind, RunState};
 
-/// The input of a rehearsed step, and the results of its calls.
-#[derive(Clone, Debug, Default)]
+/// The input of a rehearsed step, and the results of its calls. A pending shadow stores one.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Script {
     /// The step's input.
     pub input: Value,
@@ -50,7 +52,7 @@ pub struct Script {
 }
 
 /// A result that takes the place of a call.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fixture {
     /// The name of the capability.
     pub capability: String,

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use stipule_engine::event::Event;
 use stipule_engine::trace::{Endpoint, Trace, Tracer};
-use stipule_engine::{Driver, Executor, RunId, Shadows, Stop};
+use stipule_engine::{Driver, Executor, RunId, Stop};
 use stipule_plan::Plan;
 use stipule_workspace::{Adapters, LivePolicy, Notifier, Result, Workspace};
 
+use super::follow_ups::FollowUpState;
 use crate::backend::Backend;
 
 /// What all drivers of a process share.
@@ -19,7 +20,7 @@ pub(crate) struct Drivers {
     pub notifier: Notifier,
     pub tracer: Option<Arc<dyn Tracer>>,
     pub stop: Stop,
-    pub shadows: Shadows,
+    pub follow_ups: FollowUpState,
 }
 
 /// The models and capabilities of one plan. The default has none.
@@ -48,7 +49,7 @@ impl Drivers {
             observer: self.notifier.observer(),
             tracer,
             stop: self.stop.clone(),
-            shadows: self.shadows.clone(),
+            follow_ups: None,
         })
     }
 
@@ -57,12 +58,11 @@ impl Drivers {
         self.driver(&RunAdapters::default()).await
     }
 
-    /// Waits for the shadows that are still under way.
-    pub(crate) async fn finish_shadows(&self) {
-        if self.shadows.count() > 0 {
-            self.notifier
-                .waiting_for("the candidate, which runs in shadow");
-            self.shadows.wait_for_all().await;
+    /// Waits for the shadows and judges that this process has stored.
+    pub(crate) async fn wait_for_follow_ups(&self) {
+        if self.follow_ups.is_working() {
+            self.notifier.waiting_for("shadows and monitors");
+            self.follow_ups.wait().await;
         }
     }
 }
@@ -90,6 +90,10 @@ impl RunAdapters {
             executor: Arc::new(executor),
             endpoints: Arc::new(workspace.model_endpoints()),
         })
+    }
+
+    pub(crate) fn executor(&self) -> &Arc<Executor> {
+        &self.executor
     }
 }
 

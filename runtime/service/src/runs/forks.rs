@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use stipule_engine::event::RunHeader;
+use stipule_engine::monitor::Monitor;
 use stipule_engine::record::{Run, SkillUsed};
 use stipule_engine::{Inheritance, Ledger, RunId, RunTemplate, Status};
 use stipule_plan::{OnError, Plan};
 use stipule_source::json;
-use stipule_workspace::{Error, RegistrySnapshot, Remedy, Result, VersionChoice};
+use stipule_workspace::{Error, PlanMonitors, RegistrySnapshot, Remedy, Result, VersionChoice};
 
 use super::accepted::Accepted;
 use super::control::Runs;
@@ -107,11 +108,19 @@ impl Forks {
             .fork(&state, inheritance)
             .map_err(Error::invalid_input)?;
         fork.header.repeats_writes = options.repeat_writes;
+        fork.header.monitors = self.monitors(&bound.plan).await;
         fork.header.traceparent = caller.traceparent();
 
         tracing::info!(%parent, fork = %fork.header.id, start = ?options.start, "forking a run");
         let accepted = self.runs.scheduler.start_fork(fork, bound.clone()).await?;
         Ok(accepted.with_waiter(self.runs.waiter().with_plan(bound)))
+    }
+
+    /// Returns the monitors that are on disk now, since a fork is a new run.
+    async fn monitors(&self, plan: &Arc<Plan>) -> Vec<Arc<Monitor>> {
+        let plan = Arc::clone(plan);
+        let load = move |workspace| Ok(PlanMonitors::load(&workspace, &plan).bind(&plan));
+        self.restorer.loader.run(load).await.unwrap_or_default()
     }
 
     /// Binds the parent's graph for a new run, which proves it in full.

@@ -13,6 +13,7 @@ use stipule_workspace::{CheckedWorkflow, Error, Remarks, Remedy, Result, Workspa
 use super::accepted::Accepted;
 use super::claim_backoff::ClaimBackoff;
 use super::control::{Runs, stored_key};
+use super::monitors::RunMonitors;
 use super::refresh::PlanRefresher;
 use super::scheduler::{BoundPlan, StartOutcome};
 use super::waiter::RunWaiter;
@@ -42,6 +43,7 @@ pub struct Runner {
     forced_model: Option<String>,
     checked: CheckedWorkflow,
     refresher: PlanRefresher,
+    monitors: RunMonitors,
     waiter: RunWaiter,
     /// The models that the plan uses.
     models: Vec<ModelProfile>,
@@ -85,6 +87,7 @@ impl RunnerFactory {
             owner: self.owner.clone(),
             forced_model: self.options.model.clone(),
             file_schema: checked.plan.input_schema.clone().filter(mentions_files),
+            monitors: RunMonitors::load(workspace, &checked.plan),
             checked,
             refresher,
             waiter: self.runs.waiter(),
@@ -165,9 +168,9 @@ impl Runner {
         }
     }
 
-    /// Waits for the shadows of its runs, and reports each rollout that they have ended.
+    /// Waits for the shadows and judges of its runs, and reports each rollout that they have ended.
     pub async fn finish(&self) -> Result<()> {
-        self.runs.drivers.finish_shadows().await;
+        self.runs.drivers.wait_for_follow_ups().await;
         self.refresher.announce_ended_rollouts().await
     }
 
@@ -282,6 +285,7 @@ impl Runner {
         let run = current.template.instantiate(input, key);
         let mut run = run.map_err(Error::invalid_input)?;
         run.header.files = files;
+        run.header.monitors = self.monitors.for_run(&current.template.plan);
         run.header.principal.user.clone_from(&caller.user);
         run.header.traceparent = caller.traceparent();
         for capability in triggered.flows_needing_approval {

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use async_trait::async_trait;
 use serde_json::json;
 use stipule_contracts::Digest;
-use stipule_engine::event::RunHeader;
+use stipule_engine::event::{RunHeader, SkillPin};
 use stipule_engine::store::InboxRequest;
-use stipule_engine::{IfFailed, PendingRun, RunId, Started, Status, Takeover};
+use stipule_engine::{Driver, IfFailed, PendingRun, RunId, Started, Status, Takeover};
 use stipule_plan::Plan;
 use stipule_workspace::{Adapters, Error, Result, Workspace, warn_of_unmatched_denials};
 use tokio::sync::OnceCell;
@@ -26,6 +26,7 @@ use crate::runs::legacy_forks::link_old_forks;
 const MAX_CACHED_PLANS: usize = 256;
 
 /// Makes this process the driver of each run that it is asked about.
+#[derive(Clone)]
 pub(crate) struct LocalScheduler {
     pub adapters: Adapters,
     pub drivers: Drivers,
@@ -61,7 +62,7 @@ impl Scheduler for LocalScheduler {
         events_after: Option<i64>,
         adapters: &RunAdapters,
     ) -> Result<StartOutcome> {
-        let driver = self.drivers.driver(adapters).await?;
+        let driver = self.driver(adapters).await?;
         match driver.start_as_of(run, events_after).await? {
             Started::New(run) => Ok(StartOutcome::Started(Accepted::here(run))),
             Started::Queued(run) => {
@@ -149,6 +150,20 @@ impl Scheduler for LocalScheduler {
 }
 
 impl LocalScheduler {
+    /// Binds the plan of a stored run, without taking the run over.
+    pub(crate) async fn bind_stored(&self, run: &RunId) -> Result<BoundPlan> {
+        let (state, _) = self.drivers.backend.store().await?.history(run).await?;
+        let header = state.header;
+        self.bind(&header, None, None).await
+    }
+
+    /// Makes a driver whose shadows and judges are done in this process.
+    async fn driver(&self, adapters: &RunAdapters) -> Result<Driver> {
+        let mut driver = self.drivers.driver(adapters).await?;
+        driver.follow_ups = Some(Arc::new(self.clone()));
+        Ok(driver)
+    }
+
     /// Claims a stored run. Returns nothing if it, or a relative, has a driver.
     async fn take_over(
         &self,
@@ -162,7 +177,7 @@ impl LocalScheduler {
             forced_model: bound.forced_model,
             if_failed,
         };
-        let driver = self.drivers.driver(&bound.adapters).await?;
+        let driver = self.driver(&bound.adapters).await?;
         let active_run = driver.take_over(run, takeover).await?;
         Ok(active_run.map(Accepted::here))
     }
@@ -246,11 +261,11 @@ impl LocalScheduler {
         let forced_model = model.or(run.forced_model.as_deref());
         let bind = || self.bind_uncached(run, forced_model, shared);
         match &self.plan_cache {
-            Some(cache) => cache
-                .entry(run, forced_model)
-                .get_or_try_init(bind)
-                .await
-                .cloned(),
+            Some(cache) => {
+                let pins = self.restorer.current_pins(run).await?;
+                let entry = cache.entry(run, &pins, forced_model);
+                entry.get_or_try_init(bind).await.cloned()
+            }
             None => bind().await,
         }
     }
@@ -292,12 +307,17 @@ impl LocalScheduler {
 }
 
 impl PlanCache {
-    fn entry(&self, run: &RunHeader, forced_model: Option<&str>) -> Arc<OnceCell<BoundPlan>> {
+    fn entry(
+        &self,
+        run: &RunHeader,
+        pins: &[SkillPin],
+        forced_model: Option<&str>,
+    ) -> Arc<OnceCell<BoundPlan>> {
         let sources = json!([
             run.workflow,
             run.workflow_digest,
             run.workflows,
-            run.skills,
+            pins,
             forced_model
         ]);
         let key = Digest::of(&sources);
