@@ -15,7 +15,15 @@ const GROUPS: &[(&str, &[&str])] = &[
     ),
     (
         "Test and release a skill",
-        &["eval", "replay", "rollout", "feedback", "decisions"],
+        &[
+            "test",
+            "eval",
+            "replay",
+            "rollout",
+            "feedback",
+            "decisions",
+            "report",
+        ],
     ),
     (
         "Connect to other systems",

@@ -19,6 +19,7 @@ mod init;
 mod notices;
 mod outcome;
 mod plan;
+mod report;
 mod result_file;
 mod rollout;
 mod run;
@@ -26,6 +27,7 @@ mod runs;
 mod schema;
 mod serve;
 mod skills;
+mod test;
 mod triggers;
 mod why;
 mod workflows;
@@ -107,6 +109,13 @@ pub(crate) enum Command {
     /// Chat with a model that can use your skills
     Chat(chat::Args),
 
+    /// Test whole workflows, with fixtures in place of models, tools and people
+    #[command(after_help = examples(&[
+        "stipule test",
+        "stipule test support --name reminded --junit tests.xml",
+        "stipule test add last",
+    ]))]
+    Test(test::Args),
     /// Test a skill on its eval cases
     #[command(after_help = examples(&[
         "stipule eval intake.extract",
@@ -123,6 +132,12 @@ pub(crate) enum Command {
     Feedback(feedback::Args),
     /// List decisions across runs, and the writes that they led to
     Decisions(decisions::Args),
+    /// Show what past decisions cost, how long they took and how they scored
+    #[command(after_help = examples(&[
+        "stipule report",
+        "stipule report --since 30d --by model,day --csv",
+    ]))]
+    Report(report::Args),
 
     /// Send an event to the runs that wait for it, or list events
     #[command(subcommand)]
@@ -198,7 +213,9 @@ impl Command {
             Self::Why(args) => why::execute(&args, context).await,
             Self::Workflows(command) => workflows::execute(command, context),
             Self::Skills(command) => skills::execute(command, context).await,
+            Self::Report(args) => report::execute(args, context).await,
             Self::Decisions(args) => decisions::execute(args, context).await,
+            Self::Test(args) => test::execute(args, context).await,
             Self::Eval(args) => eval::execute(args, context).await,
             Self::Replay(args) => eval::replay(&args, context).await,
             Self::Rollout(command) => rollout::execute(command, context).await,

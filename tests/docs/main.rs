@@ -49,6 +49,8 @@ tested_pages! {
     run_on_a_schedule: "docs/guides/run-on-a-schedule.md",
     #[ignore = "needs curl and OpenSSL"]
     receive_a_webhook: "docs/guides/receive-a-webhook.md",
+    #[ignore = "downloads a second model"]
+    move_to_a_cheaper_model: "docs/guides/move-to-a-cheaper-model.md",
     run_in_ci: "docs/guides/run-in-ci.md",
     #[ignore = "needs curl and jq"]
     deploy: "docs/guides/deploy.md",

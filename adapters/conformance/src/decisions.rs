@@ -143,7 +143,8 @@ pub async fn scores_go_to_the_latest_attempt_and_outlast_the_run<S: Store>(store
     assert_eq!(succeeded.scores.scores, expected);
     assert_eq!(succeeded.times, [Timestamp(20)]);
     assert!(succeeded.scores.errors.contains("kind"));
-    assert_eq!(succeeded.failed_run, Some(run_id("a")));
+    assert_eq!(succeeded.failed_run, Some(run_id("")));
+    assert_eq!(store.decision_rows(vec![run_id("a")]).await.unwrap(), []);
     assert!(failed.scores.scores.is_empty());
     assert_eq!((judge.kind, judge.cost_usd), (RowKind::Judge, 0.25));
     assert_eq!(judge.series, succeeded.series);

@@ -219,6 +219,7 @@ CREATE TABLE decisions (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX decisions_by_step ON decisions (run, step);
 
--- Whether the run's decisions are in `decisions`. An older version's runs are indexed on first need.
+-- Whether the run's decisions are in `decisions`. An older version's runs are indexed on first
+-- need.
 ALTER TABLE runs ADD COLUMN is_indexed INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX runs_without_decisions ON runs (number) WHERE NOT is_indexed;

@@ -15,6 +15,10 @@ const RUNS_IN_A_BATCH: u32 = 2000;
 const HAS_ENDED: &str = "driver IS NULL AND status IN ('succeeded', 'failed', 'cancelled')";
 const IS_STRAY_SHADOW: &str = "shadow_of IS NOT NULL AND shadow_of NOT IN (SELECT id FROM runs)";
 
+/// The index keeps a deleted run's rows for reports, but not the way back to it. The position is
+/// random, since it is a part of the key.
+const ANONYMIZE_DECISIONS: &str = "UPDATE decisions SET run = '', step = '', position = random()";
+
 /// A live rollout keeps the hash of each sample's key, or that key would count again.
 const DELETE_ORPHANS: &str = "
     DELETE FROM inbox WHERE run NOT IN (SELECT id FROM runs);
@@ -120,6 +124,8 @@ pub(crate) fn delete_run(db: &Connection, run: &RunId) -> Result<Deletion, Fault
     let run_and_shadows = "FROM runs WHERE id = ?1 OR shadow_of = ?1";
     let entries = format!("DELETE FROM entries WHERE run IN (SELECT number {run_and_shadows})");
     db.execute(&entries, [&run.0])?;
+    let decisions = format!("{ANONYMIZE_DECISIONS} WHERE run IN (SELECT id {run_and_shadows})");
+    db.execute(&decisions, [&run.0])?;
     db.execute(&format!("DELETE {run_and_shadows}"), [&run.0])?;
     delete_orphans(db)?;
     Ok(Deletion::Deleted)
@@ -133,6 +139,8 @@ fn delete_rows(db: &Connection, number: i64, id: &str) -> Result<(), Fault> {
     db.prepare_cached("DELETE FROM inbox WHERE run = ?")?
         .execute([id])?;
     db.prepare_cached("DELETE FROM feedback WHERE run = ?")?
+        .execute([id])?;
+    db.prepare_cached(&format!("{ANONYMIZE_DECISIONS} WHERE run = ?"))?
         .execute([id])?;
     Ok(())
 }
@@ -156,6 +164,7 @@ fn delete_stale_answers(db: &Connection, before: Timestamp) -> Result<(), Fault>
 fn delete_stray_shadows(db: &Connection) -> Result<(), Fault> {
     db.execute_batch(&format!(
         "DELETE FROM entries WHERE run IN (SELECT number FROM runs WHERE {IS_STRAY_SHADOW});
+         {ANONYMIZE_DECISIONS} WHERE run IN (SELECT id FROM runs WHERE {IS_STRAY_SHADOW});
          DELETE FROM runs WHERE {IS_STRAY_SHADOW};"
     ))?;
     Ok(())

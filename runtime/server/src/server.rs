@@ -92,6 +92,7 @@ impl Server {
             self.fingerprint,
         ));
         tokio::spawn(upkeep::recover_due_runs(Arc::clone(&state)));
+        tokio::spawn(upkeep::adopt_follow_ups(Arc::clone(&state)));
         tokio::spawn(fire_triggers(Arc::clone(&state)));
         tokio::spawn(upkeep::expire_records(Arc::clone(&state)));
         let notices = tokio::spawn(send_notices(Arc::clone(&state), Some(own_url)));

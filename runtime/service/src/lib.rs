@@ -7,11 +7,13 @@
 //! | To | Use |
 //! |---|---|
 //! | Check or plan a workflow | [`Planner`] |
+//! | Test a workflow | [`WorkflowTests`] |
 //! | Start runs | [`Runner`], [`Batch`], [`Chat`] |
 //! | Resume, cancel, fork or answer a run | [`Runs`], [`Forks`], [`Approvals`] |
 //! | Store, launch or list the firings of triggers | [`Triggers`], [`Launcher`] |
 //! | Send an event | [`Events`] |
 //! | Look at runs and decisions | [`History`], [`Decisions`] |
+//! | Sum up cost, speed and scores | [`Reports`] |
 //! | Upload a file, or get those of a run | [`Files`] |
 //! | Show, compare or publish a skill | [`Skills`], [`Publisher`] |
 //! | Gather evidence on a version | [`Evals`], [`Replays`], [`Scores`] |
@@ -39,6 +41,7 @@ mod memos;
 mod notices;
 mod planner;
 mod registry;
+mod reports;
 mod restore;
 mod rollouts;
 mod runs;
@@ -47,6 +50,7 @@ mod skills;
 mod snapshot;
 mod triggers;
 mod worker;
+mod workflow_tests;
 
 pub use self::approvals::{Approvals, Proposal, Verdict};
 pub use self::backend::Backend;
@@ -56,20 +60,25 @@ pub use self::changes::Changes;
 pub use self::chat::Chat;
 pub use self::doctor::checks::Doctor;
 pub use self::doctor::report::{Checkup, Finding};
-pub use self::evals::cases::{AddedCase, EvalOptions, Evals};
+pub use self::evals::cases::{EvalOptions, Evals};
+pub use self::evals::new_cases::{AddMode, AddedCase, AddedCases, CaseBasis, LeftOutDecision};
 pub use self::evals::replay::{ReplayReport, ReplayedDecision, Replays};
 pub use self::events::expiry::expire_old_records;
 pub use self::events::list::{EventFilter, ListedEvent};
 pub use self::events::near_miss::NearMiss;
 pub use self::events::{Events, NewEvent, SentEvent, WokenRun};
-pub use self::feedback::{Score, Scores, StoredScores};
+pub use self::feedback::{Score, Scores, SkillAnswer, StoredScores};
 pub use self::files::fields::anchor_paths;
 pub use self::files::intake::is_same_input;
 pub use self::files::reading::list_media_types;
 pub use self::files::service::Files;
 pub use self::history::condition::Condition;
-pub use self::history::decisions::{DecisionFilter, Decisions, ListedDecision, RunDecisions};
+pub use self::history::decision_filter::{
+    DecisionCursor, DecisionFilter, parse_arm, parse_score_range,
+};
+pub use self::history::decisions::{Decisions, ListedDecision, RunDecisions};
 pub use self::history::export::RunExport;
+pub use self::history::moment::Moment;
 pub use self::history::runs::{History, RunFilter, RunTrace};
 pub use self::history::selector::RunSelector;
 pub use self::history::writes::Writes;
@@ -77,6 +86,10 @@ pub use self::json_lines::BadLines;
 pub use self::memos::Memos;
 pub use self::notices::{FailedDestination, NoticeSender, Notices, SentNotices, UndeliveredNotice};
 pub use self::planner::{Planner, RunOptions};
+pub use self::reports::{
+    Cost, CostEstimate, FailedMonitor, GroupBy, Report, ReportQuery, ReportRow, Reports, ScoreDrop,
+    SlotTotals, StepEstimate,
+};
 pub use self::rollouts::commands::{ChangeOptions, RolloutOutcome, Rollouts, StartOptions};
 pub use self::rollouts::status::RolloutReports;
 pub use self::runs::accepted::Accepted;
@@ -95,3 +108,6 @@ pub use self::triggers::{
     ScheduleClock, TriggerStatus, Triggers,
 };
 pub use self::worker::{WorkerOptions, run_worker};
+pub use self::workflow_tests::{
+    AddedTest, TestOptions, TestReport, TestResult, WorkflowCoverage, WorkflowTests,
+};

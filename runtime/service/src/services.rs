@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use stipule_engine::trace::Tracer;
-use stipule_engine::{Capability, Gateway, Observer, Shadows, Stop};
+use stipule_engine::{Capability, Gateway, Observer, Stop};
 use stipule_prompts::message::ReferenceAccess;
 use stipule_workspace::{Adapters, Adviser, LivePolicy, Notifier, ProjectDir, Result, Workspace};
 
@@ -26,11 +26,13 @@ use crate::loader::WorkspaceLoader;
 use crate::memos::Memos;
 use crate::notices::Notices;
 use crate::planner::{Planner, RunOptions};
+use crate::reports::Reports;
 use crate::restore::Restorer;
 use crate::rollouts::commands::Rollouts;
 use crate::rollouts::status::RolloutReports;
 use crate::runs::control::Runs;
 use crate::runs::drivers::Drivers;
+use crate::runs::follow_ups::FollowUpState;
 use crate::runs::follower::RunFollower;
 use crate::runs::forks::Forks;
 use crate::runs::recovery::DueRuns;
@@ -64,7 +66,7 @@ impl Services {
             notifier: notifier.clone(),
             tracer: None,
             stop: Stop::default(),
-            shadows: Shadows::default(),
+            follow_ups: FollowUpState::default(),
         };
         let mut adapters = Adapters::default();
         adapters.set_published_skills(Arc::new(drivers.backend.clone()));
@@ -145,11 +147,6 @@ impl Services {
     /// Returns the signal that interrupts every run that this process drives.
     pub fn stop(&self) -> &Stop {
         &self.drivers.stop
-    }
-
-    /// Waits for the shadows that are still under way. They are lost if the process exits first.
-    pub async fn finish_shadows(&self) {
-        self.drivers.finish_shadows().await;
     }
 
     /// Loads the workspace. Fails if `stipule.yaml` has mistakes.
@@ -269,6 +266,13 @@ impl Services {
         }
     }
 
+    /// Returns the service that sums up stored decisions.
+    pub fn reports(&self) -> Reports {
+        Reports {
+            backend: self.backend().clone(),
+        }
+    }
+
     /// Returns the service that stores feedback on decisions.
     pub fn scores(&self) -> Scores {
         Scores {
@@ -364,16 +368,19 @@ impl Services {
 
     /// Returns runs that this process drives, even if `stipule.yaml` names an engine.
     pub(crate) fn local_runs(&self) -> Runs {
-        let scheduler = LocalScheduler {
+        Runs {
+            drivers: self.drivers.clone(),
+            scheduler: Arc::new(self.local_scheduler()),
+        }
+    }
+
+    pub(crate) fn local_scheduler(&self) -> LocalScheduler {
+        LocalScheduler {
             adapters: self.adapters.clone(),
             drivers: self.drivers.clone(),
             restorer: self.restorer(),
             follower: Arc::new(self.follower()),
             plan_cache: self.plan_cache.clone(),
-        };
-        Runs {
-            drivers: self.drivers.clone(),
-            scheduler: Arc::new(scheduler),
         }
     }
 

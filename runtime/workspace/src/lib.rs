@@ -22,6 +22,8 @@ mod env_file;
 mod error;
 mod instructions;
 mod live_policy;
+mod monitors;
+mod new_cases;
 mod notifier;
 mod project_dir;
 mod rebind;
@@ -29,6 +31,7 @@ mod scaffold;
 mod schemas;
 mod skills;
 mod stand_in;
+mod workflow_tests;
 mod workflows;
 mod workspace;
 
@@ -36,7 +39,7 @@ pub use stipule_plan::VersionChoice;
 
 pub use self::adapters::{AdapterInventory, Adapters};
 pub use self::adopt::{AdoptedSkill, SkillToAdopt, adopt_skill};
-pub use self::cases::{CaseFolders, add_case, case_folders, load_cases};
+pub use self::cases::{CaseFolders, case_folders, load_cases};
 pub use self::check::checker::{
     CheckReport, CheckedWorkflow, ProjectChecker, Remarks, check_project,
 };
@@ -54,6 +57,8 @@ pub use self::instructions::Adviser;
 pub use self::instructions::compose::{ExpandedMessage, Instructions, LintReport};
 pub use self::instructions::skill_access::PublishedSkills;
 pub use self::live_policy::{LivePolicy, warn_of_unmatched_denials};
+pub use self::monitors::PlanMonitors;
+pub use self::new_cases::{CaseWriter, KnownCase};
 pub use self::notifier::Notifier;
 pub use self::project_dir::{CONFIG_FILE, ProjectDir, STATE_FOLDER};
 pub use self::rebind::PinnedGraph;
@@ -67,5 +72,6 @@ pub use self::skills::listing::{
 pub use self::skills::reference::{any_version, exact_version, parse_reference, spell_reference};
 pub use self::skills::registry::{EditedCopies, PublishedSkill, RegistrySnapshot};
 pub use self::stand_in::{PlacedCase, SkillSteps};
+pub use self::workflow_tests::{FileIntake, RecordedRun, TestCase, TestFile, Timing};
 pub use self::workflows::{ListedWorkflow, WorkflowFiles};
 pub use self::workspace::Workspace;

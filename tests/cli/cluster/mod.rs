@@ -2,14 +2,19 @@
 
 mod commands;
 mod connections;
+mod corrections;
 mod failover;
 mod faults;
 mod files;
+mod follow_ups;
 mod mishaps;
+mod model_rollouts;
+mod monitors;
 mod pgbouncer;
 mod promises;
 mod proxies;
 mod released;
+mod reports;
 mod reviews;
 mod servers;
 mod store;

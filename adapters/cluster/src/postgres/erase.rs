@@ -36,6 +36,7 @@ const TABLES: &[&str] = &[
     "firing_blobs",
     "notices",
     "follow_ups",
+    "decisions",
 ];
 
 /// The planner's statistics keep samples of the columns with a run's data. Giving a column the type

@@ -30,7 +30,8 @@ const OF_RUNS: &str = "SELECT * FROM feedback WHERE run = ANY($1) ORDER BY numbe
 /// A standby that was promoted may never have heard of the transaction `$1`, or may have given its
 /// id to another. So its rows on the run `$2` are looked for, and its status is not asked.
 const WAS_STORED_BY: &str = "
-    SELECT txid_visible_in_snapshot($1, txid_current_snapshot()) OR $1 > txid_current() AS has_ended,
+    SELECT
+        txid_visible_in_snapshot($1, txid_current_snapshot()) OR $1 > txid_current() AS has_ended,
         EXISTS (
             SELECT FROM feedback WHERE run = $2 AND xmin::text::bigint = $1 % 4294967296
         ) AS is_stored";

@@ -104,7 +104,7 @@ impl PostgresStore {
         self.writer().write(write).await
     }
 
-    /// Returns the writer, and starts it if need be. From then on, it shows that this process lives.
+    /// Returns the writer, and starts it if need be. It keeps showing that this process lives.
     fn writer(&self) -> &Writer {
         self.writer.get_or_init(|| {
             Writer::start(

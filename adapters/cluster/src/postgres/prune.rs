@@ -109,6 +109,10 @@ const DELETE_ORPHANS: &[&str] = &[
          SELECT number FROM samples WHERE run <> '' AND NOT EXISTS (SELECT FROM runs WHERE id = run)
          ORDER BY number FOR UPDATE
      )",
+    // The index keeps a deleted run's rows for reports, but not the way back to it. The position is
+    // random, since it is a part of the key.
+    "UPDATE decisions SET run = '', step = '', position = (random() * 9e18)::bigint
+     WHERE run > '' AND NOT EXISTS (SELECT FROM runs WHERE runs.id = decisions.run)",
     "DELETE FROM drivers WHERE alive_until < now() - interval '1 day'",
 ];
 

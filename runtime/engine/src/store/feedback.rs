@@ -29,7 +29,7 @@ pub struct Feedback {
     pub at: Timestamp,
     /// The user who gave the score, or `monitor:NAME`.
     pub by: String,
-    /// What the output should have been, or for an object, what some of its fields should have been.
+    /// What the output should have been. For an object, it may have only some of the fields.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expect: Option<Value>,
     /// The scorer's remark, or a judge's reason.
@@ -38,8 +38,8 @@ pub struct Feedback {
     /// The reason why a monitor has given no score.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// What the judge's answer has cost, in US dollars. It is absent if no judge was asked, and null
-    /// if the price is unknown.
+    /// What the judge's answer has cost, in US dollars. It is absent if no judge was asked, and
+    /// null if the price is unknown.
     #[serde(rename = "cost_usd", skip_serializing_if = "JudgeCost::is_unasked")]
     #[schemars(with = "Option<f64>")]
     pub cost: JudgeCost,

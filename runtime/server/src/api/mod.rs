@@ -2,10 +2,12 @@
 
 pub(crate) mod body_limit;
 mod events;
+mod feedback;
 mod files;
 mod inbox;
 mod openapi;
 mod project;
+mod reports;
 pub(crate) mod request;
 mod responses;
 mod rollouts;

@@ -158,6 +158,18 @@ impl DecisionIndex for MemoryStore {
 }
 
 impl Data {
+    /// Keeps a deleted run's rows for reports, but not the way back to it.
+    pub(super) fn anonymize_decisions(&mut self, run: &RunId) {
+        for (_, mut scored) in self.decisions.remove(run).unwrap_or_default() {
+            scored.row.run = RunId::default();
+            scored.row.step = Path::root();
+            scored.row.position = self.next_number();
+
+            let anonymous = self.decisions.entry(RunId::default()).or_default();
+            anonymous.insert((scored.row.at, scored.row.position), scored);
+        }
+    }
+
     /// Stores those of the rows that are new.
     pub(super) fn index_decisions(&mut self, rows: &[DecisionRow]) {
         for row in rows {

@@ -90,6 +90,7 @@ impl Data {
         let removed: Vec<RunRow> = removed.map(|(_, run)| run).collect();
         for run in &removed {
             self.orphan_events(run);
+            self.anonymize_decisions(&run.header.id);
         }
         removed
     }
