@@ -126,6 +126,10 @@ pub enum Gate {
 
 /// What a step does.
 #[derive(Debug)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "the large variant is also the usual one"
+)]
 pub enum Action {
     /// It runs a skill. A `prompt` step does too.
     Skill(SkillCall),

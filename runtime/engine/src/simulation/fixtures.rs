@@ -92,7 +92,10 @@ impl Fixtures {
 
     /// Returns the fixture of an attempt at `path`. Attempts count from 1.
     pub(super) fn of_step(&self, path: &Path, attempt: usize) -> Option<&Fixture> {
-        self.of_attempts(path).iter().take(attempt.max(1)).last()
+        self.of_attempts(path)
+            .iter()
+            .take(attempt.max(1))
+            .next_back()
     }
 
     /// Returns the fixture of a call, given the calls that have been made before it.

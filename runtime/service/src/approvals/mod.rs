@@ -107,7 +107,7 @@ impl Approvals {
             scores: Vec::new(),
         };
         let history = self.runs.history();
-        let review = Review::of(&response, wait, &state.header, &log.events, &history).await?;
+        let review = Review::of(&response, wait, &state.header, &log.events, history).await?;
         response.scores = review.scores(&response, &log.events);
 
         let request = InboxRequest::Answer {
