@@ -177,11 +177,6 @@ impl Project {
         self.services.finish_follow_ups().await;
     }
 
-    /// Does the same as [`finish_follow_ups`](Self::finish_follow_ups).
-    pub async fn finish_shadows(&self) {
-        self.finish_follow_ups().await;
-    }
-
     /// Drives the runs that Temporal places on this process, until `shutdown`.
     pub async fn work(
         &self,
