@@ -51,8 +51,9 @@ fn likely_cost(estimate: &CostEstimate) -> Option<String> {
         return None;
     }
 
-    let basis = match estimate.runs {
+    let basis = match estimate.priced_runs {
         0 => "past decisions of its skills".to_owned(),
+        runs if runs < estimate.runs => format!("{runs} of its last {} runs", estimate.runs),
         1 => "its last run".to_owned(),
         runs => format!("its last {runs} runs"),
     };

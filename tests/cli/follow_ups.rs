@@ -7,6 +7,7 @@ use crate::monitors::{
     CANDIDATE, RUBRIC, judge_monitor, last_feedback, send_traffic, start_rollout, verdict,
     write_monitors,
 };
+use crate::reports::{assert_costs, set_price};
 use crate::serving::ApiServer;
 use crate::support::{
     CONSTANT, ECHO_INPUT, Project, ScriptedServer, echo, echo_except, eventually, mentions,
@@ -181,4 +182,19 @@ fn pending_shadows_are_dropped_unpaid_after_a_rollback() {
         status["guards"][0]["samples"]["candidate"],
         project.model.count(CANDIDATE)
     );
+}
+
+#[test]
+fn a_request_that_a_crash_has_cut_short_has_an_unknown_cost() {
+    let project = Project::with_workflow(ECHO_INPUT);
+    set_price(&project);
+    crash_during_follow_ups(&project);
+
+    project.cli("run other").exits(0);
+
+    let row = &project.list("report --by skill")[0];
+    assert_costs(&row["cost_usd"], 1.0);
+    assert_eq!(row["shadows"], 1);
+    assert_eq!(row["shadow_cost_usd"], json!(null));
+    assert_eq!(row["judge_cost_usd"], json!(null));
 }

@@ -356,3 +356,17 @@ fn a_server_starts_with_broken_monitors_and_follows_edits_to_them() {
     server.shut_down();
     assert_eq!(last_feedback(&project)[0]["value"], 1.0);
 }
+
+#[test]
+fn a_metric_that_nearly_names_a_monitor_is_refused() {
+    let project = monitored("right: {assert: output.text == 'good'}");
+    serving::publish_two_versions(&project, CANDIDATE);
+    let start = "rollout start echo@1.0.1 --skip-eval";
+
+    let refused = project.cli(&format!("{start} --metric rihgt")).exits(2);
+
+    assert_contains(&refused.stderr, "did you mean `right`?");
+    project
+        .cli(&format!("{start} --metric Right --metric helpful"))
+        .exits(0);
+}

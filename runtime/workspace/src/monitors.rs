@@ -60,6 +60,14 @@ impl PlanMonitors {
     }
 }
 
+impl Workspace {
+    /// Returns the names of a skill's monitors on disk, including those that have mistakes.
+    pub fn monitor_names(&self, id: &SkillId) -> Vec<String> {
+        let monitors = read_skill(self, id, &Report::default());
+        monitors.into_keys().collect()
+    }
+}
+
 /// Checks the monitors of the skills that `plans` run or, without plans, of every skill.
 pub(crate) fn check_monitors(workspace: &Workspace, plans: Option<&[Arc<Plan>]>, report: &Report) {
     let catalog = workspace.catalog();

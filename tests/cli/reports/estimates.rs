@@ -75,3 +75,17 @@ fn a_plan_names_a_rolled_out_and_a_promoted_model() {
         .prints("on cheap (small, promoted by a rollout")
         .prints("A run costs about $0.0110");
 }
+
+#[test]
+fn an_estimate_names_only_the_runs_that_its_price_comes_from() {
+    let project = project(FLOW);
+    send(&project, ["one", "two"]);
+    project.json("run flow --set text=three --model cheap");
+
+    project
+        .cli("plan flow")
+        .prints("about $0.1100, judging by 2 of its last 3 runs.");
+    project
+        .cli("plan flow --model cheap")
+        .prints("about $0.0110, judging by 1 of its last 3 runs.");
+}

@@ -4,7 +4,7 @@
 //! comes from the workflow's latest runs, and so covers loops, retries and skipped steps. The
 //! second comes only from decisions on the model that the plan has now.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,6 +32,9 @@ pub struct CostEstimate {
     pub cost_usd: Option<f64>,
     /// The number of the workflow's past runs that the estimate is based on.
     pub runs: usize,
+    /// How many of those runs used the models and versions that the prices are taken from.
+    #[serde(skip)]
+    pub priced_runs: usize,
     /// The steps that ask a model.
     pub steps: Vec<StepEstimate>,
 }
@@ -77,6 +80,7 @@ impl Reports {
         };
         let past = Past::read(store, &outline.workflow).await?;
 
+        let priced_runs = past.count_priced_runs(&steps);
         let mut estimates = Vec::new();
         for step in steps {
             estimates.push(StepEstimate {
@@ -92,6 +96,7 @@ impl Reports {
         Ok(Some(CostEstimate {
             cost_usd: total.map(tidy),
             runs: past.runs,
+            priced_runs,
             steps: estimates,
         }))
     }
@@ -137,6 +142,39 @@ impl<'a> Past<'a> {
             runs: runs.len(),
             rows,
         })
+    }
+
+    /// Counts the runs in which no decision is passed over for its model or its version.
+    fn count_priced_runs(&self, steps: &[ModelStep<'_>]) -> usize {
+        let mut passed_over = HashSet::new();
+        for step in steps {
+            let mut decisions = Vec::new();
+            for row in self.rows.get(&step.name).into_iter().flatten() {
+                if let Some(series) = self.series.get(&row.series)
+                    && series.model.is_some()
+                {
+                    decisions.push((&row.run, series));
+                }
+            }
+
+            let mut priced = Vec::new();
+            for skill in &step.outline.skills {
+                let has_version = decisions.iter().any(|(_, series)| {
+                    is_on_planned_model(series, skill) && series.version == skill.version
+                });
+                priced.push((skill, has_version));
+            }
+            for (run, series) in decisions {
+                let is_priced = priced.iter().any(|(skill, has_version)| {
+                    is_on_planned_model(series, skill)
+                        && (!has_version || series.version == skill.version)
+                });
+                if !is_priced {
+                    passed_over.insert(run);
+                }
+            }
+        }
+        self.runs.saturating_sub(passed_over.len())
     }
 
     /// Returns a step's mean cost in a run, if past decisions tell.

@@ -7,7 +7,7 @@ use stipule_engine::rollout::{
     Conditions, RolloutCommand, RolloutConfig, RolloutRouting, RolloutState, RolloutStatus, Stage,
 };
 use stipule_evals::EvalReport;
-use stipule_source::Diagnostic;
+use stipule_source::{Diagnostic, suggest};
 use stipule_workspace::{
     Error, ErrorKind, RegistrySnapshot, Remedy, Result, WorkflowImpact, exact_version,
     impact_of_registry,
@@ -87,6 +87,21 @@ impl RolloutOutcome {
     }
 }
 
+/// Refuses a metric that is a near miss of a monitor's name, since it would never get a score. Any
+/// other name may get its scores from feedback.
+fn check_metrics(metrics: &[String], monitors: &[String]) -> Result<()> {
+    for metric in metrics {
+        if let Some(monitor) = suggest::closest(metric, monitors)
+            && !monitor.eq_ignore_ascii_case(metric)
+        {
+            let message = format!("the metric `{metric}` is nearly the name of a monitor");
+            let help = format!("did you mean `{monitor}`?");
+            return Err(Error::invalid_input(message).with_help(help));
+        }
+    }
+    Ok(())
+}
+
 impl Rollouts {
     /// Starts giving traffic to a published version, a model or both, if that breaks no workflow
     /// and passes its eval.
@@ -109,6 +124,7 @@ impl Rollouts {
             settings: workspace.settings(),
         };
         let routing = candidates.new_routing(candidate, options.change.model.as_deref())?;
+        check_metrics(&config.metrics, &workspace.monitor_names(&routing.skill))?;
         let preconditions =
             Preconditions::for_traffic(&routing, options.change.conditions, &registry);
         self.writer(caller).check_early(&preconditions).await?;

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use stipule_engine::store::decisions::{DecisionRow, RowKind};
 use stipule_engine::store::{
-    Finishing, FollowUp, FollowUpKind, FollowUpLease, FollowUpResult, StoreError, finish_follow_up,
+    Finishing, FollowUp, FollowUpKind, FollowUpLease, FollowUpResult, JudgeCost, StoreError,
+    finish_follow_up,
 };
-use stipule_engine::{FollowUpWorker, Progress, ShadowOrigin, Store, Timestamp};
+use stipule_engine::{FollowUpWorker, Progress, ShadowOrigin, Store, Timestamp, Usage};
 
 use super::judges::{Judges, record_lost_judge};
 use crate::runs::scheduler::local::LocalScheduler;
@@ -18,6 +20,9 @@ const MAX_ADOPTIONS: u32 = 5;
 
 /// How long a shadow that this process cannot run is left to others.
 const POSTPONEMENT: Duration = Duration::from_secs(30);
+
+/// The position of the row for a shadow's lost request. No event and no judge has it.
+const LOST_REQUEST_POSITION: i64 = i64::MIN;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(8);
@@ -36,7 +41,12 @@ impl FollowUpContext {
 
         // A lease that is dropped unfinished comes back at once, and would be paid for again.
         let is_settled = match work.catch_unwind().await {
-            Ok(Ok(result)) => self.store_result(&lease, result).await,
+            Ok(Ok(mut result)) => {
+                if lease.adoptions > 0 {
+                    count_lost_request(&mut result);
+                }
+                self.store_result(&lease, result).await
+            }
             Ok(Err(obstacle)) => self.postpone(&lease, &obstacle).await,
             Err(_) => false,
         };
@@ -165,5 +175,30 @@ impl FollowUpContext {
             tokio::time::sleep(backoff).await;
             backoff = MAX_BACKOFF.min(backoff * 2);
         }
+    }
+}
+
+/// Makes the cost of an adopted follow-up unknown, since its earlier owner may have sent a request
+/// that was paid for and never answered.
+fn count_lost_request(result: &mut FollowUpResult) {
+    for feedback in &mut result.feedback {
+        feedback.cost = JudgeCost::Unknown;
+    }
+
+    // A row of its own leaves the cost of the answered request known.
+    if let Some((_, entry)) = &mut result.shadow
+        && let Some(first) = entry.decisions.first()
+    {
+        let lost = DecisionRow {
+            position: LOST_REQUEST_POSITION,
+            kind: RowKind::Turn,
+            millis: None,
+            usage: Usage {
+                cost_usd: None,
+                ..Usage::default()
+            },
+            ..first.clone()
+        };
+        entry.decisions.push(lost);
     }
 }
