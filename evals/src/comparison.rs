@@ -59,11 +59,14 @@ impl Comparison {
 
 impl EvalReport {
     /// Returns the 95% confidence interval of how much higher its pass rate is than that of
-    /// another report on the same suite.
-    pub fn gain_over(&self, other: &Self) -> [f64; 2] {
+    /// another report on the same suite. It is `None` if no case was answered in both.
+    pub fn gain_over(&self, other: &Self) -> Option<[f64; 2]> {
         let cases = changes(other, self);
+        if cases.is_empty() {
+            return None;
+        }
         let gains: Vec<_> = cases.iter().map(|case| case.after - case.before).collect();
-        confidence_interval(&gains)
+        Some(confidence_interval(&gains))
     }
 }
 

@@ -11,7 +11,7 @@ use stipule_source::json;
 use crate::difference::mismatches;
 
 /// An answer is badly scored if its mean for any metric is at most this. A tie is no endorsement.
-const HIGHEST_BAD_SCORE: f64 = 0.5;
+pub const HIGHEST_BAD_SCORE: f64 = 0.5;
 
 /// What the feedback that stands says of a decision's answer.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,11 +44,16 @@ impl Assessment {
         let is_bad = |values: &Vec<f64>| {
             values.iter().sum::<f64>() / values.len() as f64 <= HIGHEST_BAD_SCORE
         };
-        if let Some(correction) = correction {
+        let has_bad_score = scores.values().any(is_bad);
+
+        // A correction that only repeats a bad answer does not say what a good one is.
+        if let Some(correction) = correction
+            && (!has_bad_score || is_change(&decision.output, &correction))
+        {
             Self::Corrected(correction)
         } else if scores.is_empty() {
             Self::Unscored
-        } else if scores.values().any(is_bad) {
+        } else if has_bad_score {
             Self::Bad
         } else {
             Self::Good
@@ -100,6 +105,11 @@ pub fn corrected_output(output: &Value, correction: &Value) -> Value {
         corrected.insert(name.clone(), corrected_output(old, value));
     }
     Value::Object(corrected)
+}
+
+/// Returns whether a correction makes any difference to an output.
+pub fn is_change(output: &Value, correction: &Value) -> bool {
+    !json::is_same(output, &corrected_output(output, correction))
 }
 
 /// Returns whether an output has all the fields of a correction, as an eval compares them.

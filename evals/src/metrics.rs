@@ -100,6 +100,8 @@ impl Metric {
                         mean.add(seconds);
                     }
                 }
+                // A refused request is free, which says nothing of what an answer costs.
+                Self::Cost if trial.is_unanswered => {}
                 Self::Cost => mean.add(trial.cost_usd?),
             }
         }

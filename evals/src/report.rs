@@ -96,6 +96,7 @@ impl EvalReport {
     pub(crate) fn describe_shortfall(&self, threshold: &Threshold) -> String {
         let Threshold { metric, limit, .. } = threshold;
         let name = metric.name();
+        let has_answers = self.cases.iter().any(|case| case.outages < case.tries);
 
         match self.metrics[metric] {
             Some(value) => {
@@ -107,7 +108,7 @@ impl EvalReport {
                 };
                 format!("{name} is {rounded}, {side} its threshold of {limit}")
             }
-            None if *metric == Metric::Cost => {
+            None if *metric == Metric::Cost && has_answers => {
                 "cost has a threshold, but the model has no `price`".to_owned()
             }
             None => format!("{name} has a threshold, but no case measured it"),

@@ -21,6 +21,8 @@ pub struct Trial {
     pub(crate) is_valid: Option<bool>,
     /// Whether the try failed because the provider could not be used.
     pub(crate) is_outage: bool,
+    /// Whether the try failed before the model had answered once.
+    pub(crate) is_unanswered: bool,
     /// How the reported items compare with the case's `findings`.
     pub(crate) findings: FindingCounts,
     /// How many tools the model called.
@@ -75,6 +77,7 @@ impl Trial {
             output: decision.output.clone(),
             is_valid: is_valid_answer(decision),
             is_outage: decision.error.as_ref().is_some_and(|error| error.is_outage),
+            is_unanswered: decision.error.is_some() && decision.turns.is_empty(),
             findings,
             tool_calls: decision.calls.iter().filter(|call| call.is_tool()).count(),
             seconds,

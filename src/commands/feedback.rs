@@ -1,14 +1,15 @@
 //! `stipule feedback`, which scores and corrects decisions.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use serde_json::Value;
 use stipule_engine::event::ReviewScore;
 use stipule_engine::rollout::RolloutStatus;
-use stipule_evals::correction::has_fields;
-use stipule_service::{Score, Scores, StoredScores};
+use stipule_evals::correction::{corrected_output, has_fields};
+use stipule_service::{Caller, Score, Scores, StoredScores};
 use stipule_source::suggest;
-use stipule_workspace::Result;
+use stipule_workspace::{Error, Result};
 
 use super::context::Context;
 use crate::exit::Exit;
@@ -25,13 +26,13 @@ pub(crate) struct Args {
     step: Option<String>,
     /// A metric and its score, from 0 (bad) to 1 (good). It replaces your earlier score
     #[arg(value_name = "NAME=VALUE", value_parser = parse_score)]
-    #[arg(required_unless_present_any = ["batch", "expect"])]
+    #[arg(required_unless_present_any = ["batch", "expect", "note"])]
     scores: Vec<(String, f64)>,
     /// The value that a field of the output should have had, such as `total=12` or
     /// `lines[0].amount=5`. It is parsed as the type in the skill's output schema
     #[arg(long, value_name = "FIELD=VALUE")]
     expect: Vec<String>,
-    /// A remark to store with the score
+    /// A remark to store with the score. By itself, it is added to your earlier score
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
     /// Read scores from a JSON Lines file of `{run, step, metric, value, expect, note}`, or from
@@ -63,7 +64,7 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
                 .await?
         }
         None => {
-            let given = args.into_scores(&scores).await?;
+            let given = args.into_scores(&scores, &caller).await?;
             scores.add(&given, &caller).await?
         }
     };
@@ -87,21 +88,40 @@ pub(super) async fn execute(args: Args, context: &Context) -> Result<Exit> {
 }
 
 impl Args {
-    async fn into_scores(mut self, service: &Scores) -> Result<Vec<Score>> {
+    async fn into_scores(mut self, service: &Scores, caller: &Caller) -> Result<Vec<Score>> {
         let mut run = self.run.unwrap_or_default();
         let step = self.step.unwrap_or_default();
+
+        require_distinct_metrics(&self.scores)?;
+        if self.scores.is_empty() && self.expect.is_empty() {
+            let earlier = service.given_by(&run, &step, caller).await?;
+            return Ok(vec![with_note(earlier, self.note, &step)?]);
+        }
 
         let mut expect: Option<Value> = None;
         if !self.expect.is_empty() {
             let answer = service.answer(&run, &step).await?;
-            let fields = read_expectations(&answer.output, &self.expect, &answer.schema)?;
+            // Another run may have become the last one meanwhile.
+            run = answer.run.to_string();
+
+            // A correction has a list whole, so it starts from the items as they were corrected.
+            let lowest = self.scores.iter().min_by(|a, b| a.1.total_cmp(&b.1));
+            let metric = lowest.map_or(ReviewScore::METRIC, |(metric, _)| metric.as_str());
+            let mut output = answer.output.clone();
+            for earlier in service.given_by(&run, &step, caller).await? {
+                if earlier.metric.eq_ignore_ascii_case(metric)
+                    && let Some(correction) = &earlier.expect
+                {
+                    output = corrected_output(&output, correction);
+                }
+            }
+
+            let fields = read_expectations(&output, &self.expect, &answer.schema)?;
             if self.scores.is_empty() {
-                let is_correct = has_fields(&answer.output, &fields);
+                let is_correct = has_fields(&answer.output, &corrected_output(&output, &fields));
                 let metric = ReviewScore::METRIC.to_owned();
                 self.scores.push((metric, f64::from(is_correct)));
             }
-            // Another run may have become the last one meanwhile.
-            run = answer.run.to_string();
             expect = Some(fields);
         }
 
@@ -117,6 +137,31 @@ impl Args {
         }
         Ok(scores)
     }
+}
+
+fn require_distinct_metrics(scores: &[(String, f64)]) -> Result<()> {
+    let mut metrics = HashSet::new();
+    for (metric, _) in scores {
+        if !metrics.insert(metric.to_lowercase()) {
+            return Err(Error::invalid_input(format!(
+                "`{metric}` is scored twice; give each metric one score"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Returns the lowest of a person's earlier scores, with a new note.
+fn with_note(earlier: Vec<Score>, note: Option<String>, step: &str) -> Result<Score> {
+    let lowest = earlier
+        .into_iter()
+        .min_by(|a, b| a.value.total_cmp(&b.value));
+    let Some(lowest) = lowest else {
+        let message = format!("a note goes with a score, and you have not scored `{step}`");
+        let help = "add a score such as `correct=0`, or a correction with `--expect FIELD=VALUE`";
+        return Err(Error::invalid_input(message).with_help(help));
+    };
+    Ok(Score { note, ..lowest })
 }
 
 fn describe(stored: StoredScores) -> String {

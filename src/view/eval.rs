@@ -19,6 +19,8 @@ const MAX_LISTED: usize = 20;
 const MAX_FAILURES_PER_CASE: usize = 5;
 const MAX_VALUE_CHARS: usize = 160;
 
+const NOTHING_TO_COMPARE: &str = "a provider was unavailable, so no case has an answer from both";
+
 /// Renders an eval: the failed cases, the metrics, any comparison, and the verdict.
 pub(crate) fn render(report: &EvalReport) -> String {
     let mut parts = vec![failed_cases(report), metric_table(report)];
@@ -109,7 +111,12 @@ fn optional_value(metric: Metric, value: Option<f64>) -> String {
     }
 }
 
-fn model_conclusion(name: &str, first_name: &str, [low, high]: [f64; 2]) -> String {
+fn model_conclusion(name: &str, first_name: &str, gain: Option<[f64; 2]>) -> String {
+    let Some([low, high]) = gain else {
+        return escape_controls(&format!(
+            "{name} cannot be compared with {first_name}: {NOTHING_TO_COMPARE}."
+        ));
+    };
     escape_controls(&format!(
         "The pass rate of {name} differs from that of {first_name} by {} to {} points, at 95% \
          confidence: {}.",
@@ -269,6 +276,11 @@ fn conclusion([low, high]: [f64; 2]) -> &'static str {
 }
 
 fn comparison_summary(comparison: &Comparison) -> String {
+    if comparison.cases.is_empty() {
+        let name = escape_controls(&comparison.name);
+        return format!("There is no comparison with {name}: {NOTHING_TO_COMPARE}.");
+    }
+
     let [low, high] = comparison.interval;
     let conclusion = conclusion(comparison.interval);
 

@@ -25,6 +25,18 @@ pub(crate) fn one(added: &AddedCase) -> String {
             "The answer has a bad score and no correction, so the case expects only a valid \
              answer. Add an `expect`."
         }
+        CaseBasis::BadElsewhere => {
+            "The same answer to the same input has a bad score, a correction or a rejection in \
+             another decision, so the case expects only a valid answer. Add an `expect`."
+        }
+        CaseBasis::Rejected => {
+            "A reviewer has rejected the answer, so the case expects only a valid answer. Add an \
+             `expect`."
+        }
+        CaseBasis::Unreviewed => {
+            "No reviewer has approved the answer yet, so the case expects only a valid answer. \
+             Add an `expect`."
+        }
     };
     escape_controls(&format!(
         "Added the case {} to `{}`.\n{advice}\nThe case contains the run's real data, so review \
@@ -70,7 +82,11 @@ fn list(cases: &[&AddedCase]) -> String {
             CaseBasis::Correction => brief_text(&format!("corrected to {}", added.case["expect"])),
             CaseBasis::GoodScore => "expects the recorded output, which has good scores".into(),
             CaseBasis::Unscored => "expects the recorded output, which nobody has scored".into(),
-            CaseBasis::Failure | CaseBasis::BadScore => "expects only a valid answer".into(),
+            CaseBasis::Failure
+            | CaseBasis::BadScore
+            | CaseBasis::BadElsewhere
+            | CaseBasis::Rejected
+            | CaseBasis::Unreviewed => "expects only a valid answer".into(),
         };
         rows.push(vec![format!("  {name}"), styled(DIM, expectation)]);
     }
@@ -95,7 +111,11 @@ fn left_out(decisions: &[LeftOutDecision]) -> String {
     let mut lines = Vec::new();
     for (reason, decisions) in by_reason {
         let count = counted(decisions.len(), "decision");
-        lines.push(escape_controls(&format!("Left out {count}: {reason}.")));
+        let line = match decisions.len() {
+            1 => format!("Left out {count}: {reason}."),
+            _ => format!("Left out {count}, each because {reason}."),
+        };
+        lines.push(escape_controls(&line));
         for decision in decisions.iter().take(MAX_LISTED_PER_REASON) {
             let name = format!("  {} in run {}", decision.step, decision.run);
             lines.push(styled(DIM, name));

@@ -1,6 +1,6 @@
 //! Storing the scores and corrections that people, or their systems, give to decisions.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io::Read;
 
 use schemars::JsonSchema;
@@ -9,9 +9,10 @@ use serde_json::Value;
 use stipule_contracts::skill::dotted_name;
 use stipule_contracts::{Digest, Schema, Skill};
 use stipule_engine::record::Decision;
+use stipule_engine::store::scores::latest;
 use stipule_engine::store::{Feedback, MONITOR_PREFIX, StoreError};
 use stipule_engine::{Path, RunId, Timestamp};
-use stipule_evals::correction::check_correction;
+use stipule_evals::correction::{HIGHEST_BAD_SCORE, check_correction, corrected_output, is_change};
 use stipule_workspace::{Error, ErrorKind, Result};
 
 use crate::caller::Caller;
@@ -104,8 +105,8 @@ struct Batch<'a> {
     runs: HashMap<String, RunDecisions>,
     /// The output schemas that corrections have needed, by the digests of their skills.
     schemas: HashMap<Digest, Schema>,
-    /// The run, the step and the metric of each score so far.
-    scored: HashSet<(RunId, Path, String)>,
+    /// The run, the step and the metric of each score so far, with the index of the latest.
+    scored: HashMap<(RunId, Path, String), usize>,
     feedback: Vec<Feedback>,
     replaced: usize,
 }
@@ -145,6 +146,26 @@ impl Scores {
         batch.store().await
     }
 
+    /// Returns the caller's latest score for each metric of the decision at a step.
+    pub async fn given_by(&self, run: &str, step: &str, caller: &Caller) -> Result<Vec<Score>> {
+        let decided = read_run(&self.decisions, run).await?;
+        let decision = decided.at_step(step)?;
+
+        let mut scores = Vec::new();
+        for feedback in latest(&decision.feedback) {
+            if feedback.by == caller.user
+                && let Some(value) = feedback.value
+            {
+                scores.push(Score {
+                    expect: feedback.expect.clone(),
+                    note: feedback.note.clone(),
+                    ..Score::new(decision.run.to_string(), step, &feedback.metric, value)
+                });
+            }
+        }
+        Ok(scores)
+    }
+
     /// Returns the answer at a step. It fails if that takes no correction.
     pub async fn answer(&self, run: &str, step: &str) -> Result<SkillAnswer> {
         let decided = read_run(&self.decisions, run).await?;
@@ -172,7 +193,7 @@ impl<'a> Batch<'a> {
             caller,
             runs: HashMap::new(),
             schemas: HashMap::new(),
-            scored: HashSet::new(),
+            scored: HashMap::new(),
             feedback: Vec::new(),
             replaced: 0,
         })
@@ -189,7 +210,26 @@ impl<'a> Batch<'a> {
         }
         let decision = self.runs[&score.run].at_step(&score.step)?;
 
-        if let Some(expect) = &score.expect {
+        let run = decision.run.clone();
+        let step = decision.step.clone();
+        let metric = score.metric.to_lowercase();
+        let by = &self.caller.user;
+        let mut feedback = Feedback::score(run, step, &metric, score.value, by, Timestamp::now());
+        feedback.note = score.note.clone().filter(|note| !note.trim().is_empty());
+
+        let key = (decision.run.clone(), decision.step.clone(), metric);
+        let mut stored = decision.feedback.iter();
+        let earlier = match self.scored.get(&key) {
+            Some(&index) => Some(&self.feedback[index]),
+            None => stored.rfind(|earlier| feedback.replaces(earlier)),
+        };
+        let is_replacement = earlier.is_some();
+        let earlier_correction = earlier.and_then(|earlier| earlier.expect.as_ref());
+        feedback.expect = standing_correction(score, earlier_correction, &decision.output);
+
+        if score.expect.is_some()
+            && let Some(expect) = &feedback.expect
+        {
             let schema = output_schema(decision, self.decisions, &mut self.schemas).await?;
             check_correction(&schema, &decision.output, expect).map_err(|mistakes| {
                 Error::invalid_input(format!(
@@ -198,20 +238,8 @@ impl<'a> Batch<'a> {
             })?;
         }
 
-        let run = decision.run.clone();
-        let step = decision.step.clone();
-        let metric = score.metric.to_lowercase();
-        let by = &self.caller.user;
-        let mut feedback = Feedback::score(run, step, &metric, score.value, by, Timestamp::now());
-        feedback.expect.clone_from(&score.expect);
-        feedback.note = score.note.clone().filter(|note| !note.trim().is_empty());
-
-        let key = (decision.run.clone(), decision.step.clone(), metric);
-        let is_repeated = !self.scored.insert(key);
-        let mut stored = decision.feedback.iter();
-        if is_repeated || stored.any(|earlier| feedback.replaces(earlier)) {
-            self.replaced += 1;
-        }
+        self.replaced += usize::from(is_replacement);
+        self.scored.insert(key, self.feedback.len());
         self.feedback.push(feedback);
         Ok(())
     }
@@ -228,6 +256,21 @@ impl<'a> Batch<'a> {
             replaced: self.replaced,
             corrections,
         })
+    }
+}
+
+/// Returns the correction to store with a score. It keeps the fields that the same person has
+/// corrected before, unless the score replaces them or calls the answer good as it is.
+fn standing_correction(score: &Score, earlier: Option<&Value>, output: &Value) -> Option<Value> {
+    let later = score.expect.as_ref();
+    let changes_answer = later.is_some_and(|later| is_change(output, later));
+    if score.value > HIGHEST_BAD_SCORE && !changes_answer {
+        return later.cloned();
+    }
+
+    match (earlier, later) {
+        (Some(earlier), Some(later)) => Some(corrected_output(earlier, later)),
+        _ => later.or(earlier).cloned(),
     }
 }
 

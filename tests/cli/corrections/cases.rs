@@ -109,7 +109,7 @@ fn an_input_gives_one_case_from_its_best_evidence() {
         .cli("eval add --where true")
         .exits(0)
         .prints("Added no case")
-        .prints("Left out 2 decisions: the skill already has a case for it.");
+        .prints("Left out 2 decisions, each because the skill already has a case for it.");
     assert_eq!(project.read(CASES_PATH), before);
 }
 
@@ -252,4 +252,39 @@ fn a_file_is_saved_with_its_case_and_recognized_later() {
         .prints("Added no case");
 
     project.cli("eval echo").exits(0);
+}
+
+#[test]
+fn a_correction_that_repeats_a_bad_answer_gives_no_case() {
+    let project = project(READ);
+    decide(&project, "Acme", "correct=0 --expect total=21");
+
+    let result = project.json("eval add --where true");
+
+    assert_eq!(result["added"], json!([]));
+    assert_eq!(reasons(&result), "it has a bad score and no correction");
+}
+
+#[test]
+fn one_decision_does_not_expect_an_answer_that_was_bad_in_another_run() {
+    let project = project(READ);
+    decide(&project, "Acme", "correct=0");
+    decide(&project, "Acme", "");
+
+    let added = project.json("eval add last read");
+
+    assert_eq!(added["basis"], "bad_elsewhere");
+    assert_eq!(added["case"]["expect"], Value::Null);
+}
+
+#[test]
+fn a_decision_without_the_score_does_not_match() {
+    let project = project(READ);
+    decide(&project, "Acme", "--expect total=12");
+    decide(&project, "Bolt", "");
+
+    let result = project.json("eval add --where scores.correct<1");
+
+    assert_eq!(added(&result, "/case/expect"), [json!({"total": 12})]);
+    project.cli("eval add --where input.absent<1").exits(2);
 }

@@ -95,13 +95,13 @@ fn an_output_that_is_no_object_is_corrected_whole() {
         .exits(2)
         .prints("--expect output=VALUE");
     project
-        .cli("feedback last read --expect output=[3]")
+        .cli("feedback last read --expect output=[3,4]")
         .exits(0);
-    assert_eq!(verdict(&project, "read"), json!([0.0, [3]]));
+    assert_eq!(verdict(&project, "read"), json!([0.0, [3, 4]]));
     project
         .cli("feedback last read --expect output[1]=5")
         .exits(0);
-    assert_eq!(verdict(&project, "read"), json!([0.0, [1, 5]]));
+    assert_eq!(verdict(&project, "read"), json!([0.0, [3, 5]]));
 }
 
 #[test]
@@ -165,4 +165,39 @@ fn the_api_takes_a_correction_from_a_person_but_not_from_a_pretended_monitor() {
     assert_eq!(feedback.len(), 1);
     assert_eq!(feedback[0]["by"], "alice");
     assert_eq!(feedback[0]["expect"], json!({"total": 1}));
+}
+
+#[test]
+fn later_feedback_keeps_the_corrected_fields_until_the_answer_is_called_good() {
+    let project = project_with_a_run();
+    let give = |feedback: &str| {
+        project
+            .cli(&format!("feedback last read {feedback}"))
+            .exits(0);
+        verdict(&project, "read")
+    };
+    let both = json!([0.0, {"total": 12, "vendor": "Acme"}]);
+
+    give("--expect total=12");
+    assert_eq!(give("--expect vendor=Acme"), both);
+    assert_eq!(give("correct=0 --note why"), both);
+    assert_eq!(give("--note torn"), both);
+    assert_eq!(feedback_on(&project, "last", "read")[3]["note"], "torn");
+    assert_eq!(give("correct=1"), json!([1.0, null]));
+}
+
+#[test]
+fn a_note_without_any_score_and_a_metric_given_twice_are_refused() {
+    let project = project_with_a_run();
+
+    project
+        .cli("feedback last read --note why")
+        .exits(2)
+        .prints("you have not scored `read`");
+    project
+        .cli("feedback last read correct=0 correct=1")
+        .exits(2)
+        .prints("`correct` is scored twice");
+
+    assert!(feedback_on(&project, "last", "read").is_empty());
 }

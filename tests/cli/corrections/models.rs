@@ -131,3 +131,20 @@ fn a_replay_compares_each_model_with_the_corrections() {
         .prints("as corrected")
         .prints("Compared with 1 correction, of which it gets 0 right.");
 }
+
+#[test]
+fn a_model_that_never_answers_has_no_comparison_and_no_cost() {
+    let project = two_models();
+    project.cli("run flow --set text=Acme").exits(0);
+    project.model.answer(|_| ResponseTemplate::new(401));
+
+    project
+        .cli("eval echo --model default,cheap")
+        .exits(1)
+        .prints("cheap cannot be compared with default");
+
+    let report = project.cli("eval echo --json").exits(1).json();
+    assert_eq!(report["metrics"]["cost"], Value::Null);
+    let replay = project.cli("replay echo --json").exits(1).json();
+    assert_eq!(replay["cost"], Value::Null);
+}

@@ -304,3 +304,21 @@ fn a_crash_after_the_answer_loses_neither_it_nor_its_score() {
     assert_eq!(feedback_on(&project, "last", "a").len(), 1);
     assert_eq!(verdict(&project, "a"), corrected(json!({"total": 12})));
 }
+
+#[test]
+fn an_answer_that_awaits_its_review_or_was_rejected_gives_no_case() {
+    let project = waiting(TWO_READS, "'${{ steps.a.output }}'", INVOICE_SCHEMA);
+    let leaves_out_a = |reason: &str| {
+        let result = project.json("eval add --where true --dry-run");
+        assert_eq!(result["added"][0]["step"], "b");
+        assert_eq!(result["left_out"][0]["step"], "a");
+        assert_eq!(result["left_out"][0]["reason"], reason);
+    };
+
+    leaves_out_a("no reviewer has approved its answer yet");
+    project.cli("reject last").exits(1);
+    leaves_out_a("a reviewer has rejected its answer");
+
+    project.cli("feedback last a correct=1").exits(0);
+    assert_eq!(project.json("eval add last a")["basis"], "good_score");
+}

@@ -2,7 +2,7 @@
 //! write in doubt.
 
 mod corrections;
-mod scoring;
+pub(crate) mod scoring;
 mod waits;
 
 use std::path::PathBuf;

@@ -10,6 +10,7 @@ use serde_json::Value;
 use stipule_contracts::SkillId;
 use stipule_contracts::file::FileRef;
 use stipule_engine::record::Decision;
+use stipule_engine::store::MONITOR_PREFIX;
 use stipule_engine::{Path, RunId, Status};
 use stipule_evals::capture_case;
 use stipule_evals::correction::{Assessment, has_fields};
@@ -19,8 +20,14 @@ use stipule_workspace::{
 
 use super::case_files::save_files_of_case;
 use super::cases::Evals;
+use crate::approvals::scoring::unapproved::{Unapproved, unapproved_decisions};
 use crate::blocking::blocking;
 use crate::history::decision_filter::DecisionFilter;
+
+/// So many of a skill's latest decisions are searched for the answer of a single new case.
+const MAX_COMPARED_DECISIONS: usize = 10_000;
+
+const BAD_ELSEWHERE: &str = "the same answer to the same input has a bad score or was rejected";
 
 /// A case that has been added to a skill's file.
 #[derive(Debug, Serialize)]
@@ -55,6 +62,13 @@ pub enum CaseBasis {
     Failure,
     /// The output has a bad score and no correction, so the case expects only a valid answer.
     BadScore,
+    /// The same answer to the same input was found wrong in another decision, so the case expects
+    /// only a valid answer.
+    BadElsewhere,
+    /// A reviewer has rejected the output, so the case expects only a valid answer.
+    Rejected,
+    /// The output still awaits its review, so the case expects only a valid answer.
+    Unreviewed,
 }
 
 /// The outcome of adding the decisions that match a filter.
@@ -102,7 +116,7 @@ impl Evals {
     pub async fn add_case(&self, run: &RunId, step: &str, name: Option<&str>) -> Result<AddedCase> {
         let decisions = self.decisions.of_run(run).await?;
         let decision = decisions.at_step(step)?;
-        let candidate = match Candidate::new(decision, &decisions.run.workflow) {
+        let mut candidate = match Candidate::new(decision, &decisions.run.workflow) {
             Some(candidate) if decision.status.has_ended() => candidate,
             _ => {
                 return Err(Error::conflict(format!(
@@ -110,6 +124,11 @@ impl Evals {
                 )));
             }
         };
+        self.apply_reviews(std::slice::from_mut(&mut candidate))
+            .await?;
+        if candidate.expects_output() && self.is_bad_elsewhere(&candidate).await? {
+            candidate.distrust(CaseBasis::BadElsewhere);
+        }
         let name = name.map_or_else(|| candidate.default_name(), str::to_owned);
 
         let workspace = self.skills.loader.load().await?;
@@ -200,7 +219,51 @@ impl Evals {
                 candidate.workflow.clone_from(&workflow);
             }
         }
+        self.apply_reviews(&mut candidates).await?;
         Ok(candidates)
+    }
+
+    /// Marks the candidates whose answers a reviewer has rejected, or has yet to approve.
+    async fn apply_reviews(&self, candidates: &mut [Candidate]) -> Result<()> {
+        for of_run in candidates.chunk_by_mut(|a, b| a.decision.run == b.decision.run) {
+            if !of_run.iter().any(Candidate::expects_output) {
+                continue;
+            }
+            let run = &of_run[0].decision.run;
+            let unapproved = unapproved_decisions(run, &self.decisions.history).await?;
+            for (step, review) in unapproved {
+                for candidate in of_run.iter_mut() {
+                    if candidate.decision.step == step {
+                        candidate.apply_review(review);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether a decision with the same input and the same answer was found wrong.
+    async fn is_bad_elsewhere(&self, candidate: &Candidate) -> Result<bool> {
+        let filter = DecisionFilter {
+            skill: Some(any_version(&candidate.skill)),
+            only_skills: true,
+            limit: Some(MAX_COMPARED_DECISIONS),
+            ..DecisionFilter::default()
+        };
+        let own = &candidate.decision;
+        let mut twins = Vec::new();
+        self.decisions
+            .list(&filter, |listed| {
+                let other = listed.decision;
+                if other.input == own.input && other.output == own.output {
+                    twins.extend(Candidate::new(other, ""));
+                }
+                ControlFlow::Continue(())
+            })
+            .await?;
+
+        self.apply_reviews(&mut twins).await?;
+        Ok(twins.iter().any(Candidate::is_wrong))
     }
 
     /// Writes a case's files into its skill's folder, and makes the case name them by their paths.
@@ -250,6 +313,41 @@ impl Candidate {
         })
     }
 
+    fn expects_output(&self) -> bool {
+        matches!(self.basis, CaseBasis::GoodScore | CaseBasis::Unscored)
+    }
+
+    /// Returns whether the answer has a bad score, was rejected, or was corrected to another.
+    fn is_wrong(&self) -> bool {
+        match &self.expect {
+            Some(expect) => !has_fields(&self.decision.output, expect),
+            None => matches!(self.basis, CaseBasis::BadScore | CaseBasis::Rejected),
+        }
+    }
+
+    /// Makes the case expect only a valid answer.
+    fn distrust(&mut self, basis: CaseBasis) {
+        self.basis = basis;
+        self.expect = None;
+    }
+
+    /// A person's good score outweighs the review only if it came later.
+    fn apply_review(&mut self, review: Unapproved) {
+        let mut feedback = self.decision.feedback.iter();
+        let is_scored_since =
+            feedback.any(|given| given.at > review.since && !given.by.starts_with(MONITOR_PREFIX));
+        let is_open = self.expects_output() || self.basis == CaseBasis::Unreviewed;
+        if is_scored_since || !is_open {
+            return;
+        }
+
+        if review.is_rejected {
+            self.distrust(CaseBasis::Rejected);
+        } else {
+            self.distrust(CaseBasis::Unreviewed);
+        }
+    }
+
     fn default_name(&self) -> String {
         format!("{} in run {}", self.decision.step, self.decision.run)
     }
@@ -281,6 +379,9 @@ impl Candidate {
             }
             CaseBasis::Correction | CaseBasis::GoodScore => None,
             CaseBasis::BadScore => Some("it has a bad score and no correction"),
+            CaseBasis::BadElsewhere => Some(BAD_ELSEWHERE),
+            CaseBasis::Rejected => Some("a reviewer has rejected its answer"),
+            CaseBasis::Unreviewed => Some("no reviewer has approved its answer yet"),
             _ if decision.shadow_of.is_some() => Some("it is a shadow that nobody has scored"),
             _ if is_outage => Some("the provider was unavailable"),
             CaseBasis::Unscored | CaseBasis::Failure => None,
@@ -355,7 +456,7 @@ fn choose_for_skill(
         let candidate = &candidates[index];
         let added = candidate.to_case(&candidate.default_name(), writer, &steps);
         let question = Arc::new(writer.question(&added.case));
-        if candidate.basis == CaseBasis::BadScore {
+        if matches!(candidate.basis, CaseBasis::BadScore | CaseBasis::Rejected) {
             bad_answers.insert((Arc::clone(&question), &candidate.decision.output));
         }
         cases.push((index, added, question));
@@ -369,7 +470,6 @@ fn choose_for_skill(
     let mut choices = Vec::new();
     for (index, added, question) in cases {
         let candidate = &candidates[index];
-        let expects_output = matches!(added.basis, CaseBasis::GoodScore | CaseBasis::Unscored);
         let answer = (Arc::clone(&question), &candidate.decision.output);
 
         let choice = if let Some(reason) = candidate.unfitness() {
@@ -378,8 +478,8 @@ fn choose_for_skill(
             Err(reason)
         } else if questions.contains(&question) || names.contains(&added.case["name"]) {
             Err("another decision gives the case for the same input".to_owned())
-        } else if expects_output && bad_answers.contains(&answer) {
-            Err("the same answer to the same input has a bad score".to_owned())
+        } else if candidate.expects_output() && bad_answers.contains(&answer) {
+            Err(BAD_ELSEWHERE.to_owned())
         } else if let Some(misfit) = writer.misfit(&added.case) {
             Err(format!("it does not fit the skill on disk: {misfit}"))
         } else {

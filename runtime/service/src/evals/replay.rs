@@ -84,6 +84,8 @@ struct PastDecision {
 struct Outcome {
     diff: ReplayedDecision,
     is_fixed: bool,
+    /// Whether it failed before the model had answered once, and so says nothing of the cost.
+    is_unanswered: bool,
     cost_usd: Option<f64>,
     seconds: Option<f64>,
 }
@@ -243,7 +245,11 @@ impl Replays {
 
 impl ReplayReport {
     fn new(skill: SkillUsed, outcomes: Vec<Outcome>) -> Self {
-        let costs: Option<Vec<_>> = outcomes.iter().map(|outcome| outcome.cost_usd).collect();
+        let costs: Option<Vec<_>> = outcomes
+            .iter()
+            .filter(|outcome| !outcome.is_unanswered)
+            .map(|outcome| outcome.cost_usd)
+            .collect();
         let times: Vec<_> = outcomes
             .iter()
             .filter_map(|outcome| outcome.seconds)
@@ -320,6 +326,7 @@ async fn replay(
     let measure = new.measure.filter(|measure| !measure.is_outage);
     Ok(Outcome {
         is_fixed,
+        is_unanswered: new.error.is_some() && new.turns.is_empty(),
         cost_usd: new.usage.cost_usd,
         seconds: measure.map(|measure| measure.seconds),
         diff: ReplayedDecision {

@@ -145,6 +145,19 @@ fn parse_score(text: &str) -> Result<f64, String> {
     }
 }
 
+/// Returns the metrics that an expression reads as `scores.NAME` or `scores['NAME']`.
+fn named_metrics(expression: &str) -> Vec<&str> {
+    let mut metrics = Vec::new();
+    for rest in expression.split("scores.").skip(1) {
+        let mut words = rest.split(|c: char| !c.is_alphanumeric() && c != '_');
+        metrics.extend(words.next());
+    }
+    for rest in expression.split("scores[").skip(1) {
+        metrics.extend(rest.split(['\'', '"']).nth(1));
+    }
+    metrics
+}
+
 /// A filter with its condition parsed and its period fixed.
 pub(super) struct Matcher<'a> {
     filter: &'a DecisionFilter,
@@ -236,9 +249,22 @@ impl<'a> Matcher<'a> {
         };
 
         let Decision { step, run, .. } = listed.decision;
-        expression
-            .holds(&With(&json!(listed), "run_input", run_input))
-            .map_err(|cause| condition.failed_on(format!("`{step}` of run {run}"), cause))
+        let mut fields = json!(listed);
+        let cause = match expression.holds(&With(&fields, "run_input", run_input)) {
+            Ok(holds) => return Ok(holds),
+            Err(cause) => cause,
+        };
+
+        // Most decisions have no score. If that is all that is wrong, they just do not match.
+        for metric in named_metrics(expression.text()) {
+            if !listed.scores.contains_key(metric) {
+                fields["scores"][metric] = json!(1);
+            }
+        }
+        match expression.holds(&With(&fields, "run_input", run_input)) {
+            Ok(_) => Ok(false),
+            Err(_) => Err(condition.failed_on(format!("`{step}` of run {run}"), cause)),
+        }
     }
 
     fn admits_skill(&self, decision: &Decision) -> bool {

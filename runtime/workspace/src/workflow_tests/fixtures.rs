@@ -257,10 +257,18 @@ impl Reader<'_> {
         fields: &mut Fields<'_>,
         fixture: &mut Fixture,
     ) {
-        fixture.response = read_response(fields);
+        let by = fields.optional("by", Node::string);
+        let note = fields.optional("note", Node::string);
         let correction = fields.entry("value").map(|entry| &entry.value);
 
         match fields.one_of(&["approve", "reject", "timeout", "waiting"]) {
+            Some((key @ ("approve" | "reject"), node)) => {
+                fixture.response = Some(Response {
+                    answer: read_answer(key, node, fields),
+                    by,
+                    note,
+                });
+            }
             Some(("timeout", node)) if step.options.timeout.is_none() => {
                 let message = "this approval has no `timeout`, so it cannot time out";
                 let help = "give the step a `timeout`, or leave it open with `waiting: true`";
@@ -424,12 +432,17 @@ fn read_response(fields: &mut Fields<'_>) -> Option<Response> {
     }
 
     let (key, node) = fields.one_of(&["approve", "reject"])?;
+    let answer = read_answer(key, node, fields);
+    Some(Response { answer, by, note })
+}
+
+/// Reads the entry `approve` or `reject`.
+fn read_answer(key: &str, node: &Node, fields: &Fields<'_>) -> Answer {
     fields.report().keep(require_true(key, node));
-    let answer = match key {
+    match key {
         "approve" => Answer::Approve,
         _ => Answer::Reject,
-    };
-    Some(Response { answer, by, note })
+    }
 }
 
 /// `approve: false` could mean a rejection or no answer, so only `true` is taken.

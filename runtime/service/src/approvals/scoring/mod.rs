@@ -3,6 +3,7 @@
 mod alignment;
 mod edits;
 mod provenance;
+pub(crate) mod unapproved;
 
 use std::cell::RefCell;
 use std::sync::Arc;
