@@ -189,14 +189,13 @@ fn count_lost_request(result: &mut FollowUpResult) {
     if let Some((_, entry)) = &mut result.shadow
         && let Some(first) = entry.decisions.first()
     {
+        let mut usage = Usage::default();
+        usage.cost_usd = None;
         let lost = DecisionRow {
             position: LOST_REQUEST_POSITION,
             kind: RowKind::Turn,
             millis: None,
-            usage: Usage {
-                cost_usd: None,
-                ..Usage::default()
-            },
+            usage,
             ..first.clone()
         };
         entry.decisions.push(lost);
