@@ -207,7 +207,7 @@ fn a_version_is_compared_with_another_or_with_a_commit() {
         .answer(candidate_gets(ResponseTemplate::new(503)));
     project
         .cli("eval echo --against HEAD")
-        .prints("show no significant difference")
+        .prints("There is no comparison with HEAD")
         .prints("unavailable: 8 cases");
 
     project
