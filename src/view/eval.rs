@@ -278,7 +278,11 @@ fn conclusion([low, high]: [f64; 2]) -> &'static str {
 fn comparison_summary(comparison: &Comparison) -> String {
     if comparison.cases.is_empty() {
         let name = escape_controls(&comparison.name);
-        return format!("There is no comparison with {name}: {NOTHING_TO_COMPARE}.");
+        let cases = counted(comparison.left_out, "case");
+        return format!(
+            "There is no comparison with {name}, since no case has an answer from both. Excluded \
+             because the provider was unavailable: {cases}."
+        );
     }
 
     let [low, high] = comparison.interval;
